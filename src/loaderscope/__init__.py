@@ -1,0 +1,38 @@
+"""See why PyTorch DataLoader workers eat memory or starve the GPU, and prove the fix.
+
+The names in `__all__` are the whole public interface. Every submodule is private.
+"""
+
+from importlib import import_module
+
+__version__ = "0.1.0"
+__all__ = ["LoaderscopeError", "PackedDict", "PackedList", "fix", "open_run", "trial", "watch"]
+
+# Imported on first use, because this package is loaded into every watched process.
+_HOMES = {
+    "LoaderscopeError": "errors",
+    "PackedDict": "fixes.packed",
+    "PackedList": "fixes.packed",
+    "fix": "fixes.api",
+    "load_ipython_extension": "magic",
+    "open_run": "run",
+    "trial": "sandbox.api",
+    "watch": "run",
+}
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from loaderscope.errors import LoaderscopeError
+    from loaderscope.fixes.api import fix
+    from loaderscope.fixes.packed import PackedDict, PackedList
+    from loaderscope.run import open_run, watch
+    from loaderscope.sandbox.api import trial
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'loaderscope' has no attribute {name!r}")
+        return getattr(import_module(f"loaderscope.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

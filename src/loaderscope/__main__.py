@@ -1,0 +1,3 @@
+from loaderscope.cli import main
+
+main()

@@ -1,0 +1,125 @@
+"""Looking at one object without running any code that its class defines."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import os
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+_BUILTIN_CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
+_LIBRARY_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+_STDLIB = os.path.dirname(os.__file__) + os.sep
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_EXAMPLES = _OURS + "examples" + os.sep
+# Reaching the middle of a dict or set means touching, and so copying, every entry on the way.
+_UNORDERED_STRIDE = 16
+
+
+def is_user_file(path: str) -> bool:
+    if path.startswith(_OURS):
+        return path.startswith(_EXAMPLES)
+    return not (path.startswith((_STDLIB, "<frozen")) or any(folder in path for folder in _LIBRARY_FOLDERS))
+
+
+def is_user_module(name: object) -> bool:
+    module = sys.modules.get(name) if type(name) is str else None
+    if type(module) is not types.ModuleType:
+        return False
+    file = vars(module).get("__file__")
+    return name == "__main__" or (type(file) is str and is_user_file(file))
+
+
+def is_a(value: object, module: str, name: str) -> bool:
+    """`isinstance` for a library that may not be imported. It never reads `value.__class__`."""
+    library = sys.modules.get(module)
+    return library is not None and vars(library).get(name) in type(value).__mro__
+
+
+def is_object_array(value: Any) -> bool:
+    return is_a(value, "numpy", "ndarray") and plain_array(value).dtype.kind == "O"
+
+
+def plain_array(value: Any) -> Any:
+    numpy = sys.modules["numpy"]
+    return value if type(value) is numpy.ndarray else numpy.asarray(value)
+
+
+def container_type(value: object) -> Any:
+    """The built-in container that `value` is or derives from, or None."""
+    kind = type(value)
+    return next((base for base in _BUILTIN_CONTAINERS if issubclass(kind, base)), None)
+
+
+def length(value: object) -> int | None:
+    """How many Python objects a built-in container or an object array holds. None for anything else."""
+    base = container_type(value)
+    if base is not None:
+        return int(base.__len__(value))
+    return int(plain_array(value).size) if is_object_array(value) else None
+
+
+def sample(value: Any, most: int) -> list[tuple[object, ...]]:
+    """Up to `most` spread-out entries of a container: `(item,)`, or `(key, item)` for a dict."""
+    total, base = length(value) or 0, container_type(value)
+    # An odd stride does not fall in step with items that alternate.
+    positions = range(0, total, total // most | 1 if total > most else 1)[: most + most // 2]
+    if base in (list, tuple):
+        return [(base.__getitem__(value, position),) for position in positions]
+    if base is None:
+        flat = plain_array(value).flat
+        return [(flat[position],) for position in positions]
+    stride = max(1, min(total // most, _UNORDERED_STRIDE))
+    entries = dict.items(value) if base is dict else None
+    forward = iter(entries) if entries is not None else base.__iter__(value)
+    if total <= most * stride or base in (set, frozenset):
+        picked = list(itertools.islice(forward, 0, most * stride, stride))
+    else:
+        backward = reversed(entries) if entries is not None else base.__reversed__(value)
+        picked = [e for end in (forward, backward) for e in list(itertools.islice(end, 0, most * stride // 2, stride))]
+    return picked if base is dict else [(item,) for item in picked]
+
+
+@functools.lru_cache(maxsize=512)
+def _storage_descriptors(mro: tuple[type, ...]) -> tuple[Any, tuple[tuple[str, Any], ...]]:
+    native = (types.GetSetDescriptorType, types.MemberDescriptorType)
+    getter = next((vars(cls)["__dict__"] for cls in mro if type(vars(cls).get("__dict__")) in native), None)
+    slots = tuple(
+        (name, member)
+        for cls in mro
+        if "__slots__" in vars(cls)
+        for name, member in vars(cls).items()
+        if type(member) is types.MemberDescriptorType
+    )
+    return getter, slots
+
+
+def attributes(value: object) -> Iterator[tuple[str, Any]]:
+    """What an instance stores in its `__dict__` and its slots."""
+    getter, slots = _storage_descriptors(type(value).__mro__)
+    stored = getter.__get__(value) if getter is not None else None
+    if issubclass(type(stored), dict):
+        yield from ((name, item) for name, item in list(dict.items(stored)) if type(name) is str)  # type: ignore[arg-type]
+    for name, member in slots:
+        try:
+            yield name, member.__get__(value)
+        except AttributeError:
+            continue
+
+
+def frame_variables(frame: types.FrameType) -> dict[str, Any]:
+    """The local variables of a function's frame, leaving the frame with no extra reference to them."""
+    code = frame.f_code
+    is_function = code.co_flags & 1
+    if not is_function or not {"locals", "vars", "exec", "eval"}.isdisjoint(code.co_names):
+        return {}
+    snapshot = frame.f_locals
+    variables = dict(snapshot)
+    # Before 3.13 the frame keeps this snapshot, which would pin the job's tensors. A third holder is a debugger.
+    if type(snapshot) is dict and frame.f_trace is None and sys.getrefcount(snapshot) <= 3:
+        snapshot.clear()
+    return variables

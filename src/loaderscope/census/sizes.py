@@ -1,0 +1,124 @@
+"""Estimating how much memory a container holds from a sample of its entries."""
+
+from __future__ import annotations
+
+import gc
+import math
+import sys
+import types
+from dataclasses import dataclass, field
+from typing import Any
+
+from loaderscope.census import inspection
+
+_NESTED_SAMPLE = 4
+_OBJECTS_PER_ENTRY = 96
+_NOT_DATA = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.FrameType)
+
+
+@dataclass
+class Estimate:
+    object_bytes: float = 0
+    """Python objects. Reading one writes its reference count, so forked workers copy these."""
+    buffer_bytes: float = 0
+    """Array data and the container's own table, which reading leaves shared."""
+    descriptors: float = 0
+    """Open files and shared-memory tensors."""
+    tensors: float = 0
+    holds_graph: bool = False
+    """Some tensor still has its autograd graph, whose memory is not counted here."""
+    addresses: list[int] = field(default_factory=list)
+    """Where some of the objects lie, to look their pages up from outside."""
+
+    @property
+    def bytes(self) -> float:
+        return self.object_bytes + self.buffer_bytes
+
+
+def buffer_size(value: Any) -> float | None:
+    """The bytes behind an array, tensor or image. A view gets its share of what it keeps alive."""
+    if inspection.is_a(value, "numpy", "ndarray"):
+        owner = sys.modules["numpy"].ndarray.base.__get__(value)
+        if type(owner) is type(value) and owner.base is None:
+            return float(owner.nbytes / max(1, sys.getrefcount(owner) - 2))
+        return float(inspection.plain_array(value).nbytes)
+    if _is_plain_tensor(value):
+        return float(value.numel() * value.element_size()) if value.device.type == "cpu" else 0.0
+    if inspection.is_a(value, "PIL.Image", "Image"):
+        stored = dict(inspection.attributes(value))
+        decoded = stored.get("_im", stored.get("im")) is not None
+        return float(math.prod(stored.get("_size", (0,))) * (1 if stored.get("_mode") in ("L", "P") else 4) * decoded)
+    if type(value) in (bytes, bytearray) and len(value) >= 65536:
+        return float(len(value))
+    return None
+
+
+def is_shared_tensor(value: Any) -> bool:
+    return _is_plain_tensor(value) and value.device.type == "cpu" and bool(value.is_shared())
+
+
+def _is_plain_tensor(value: Any) -> bool:
+    # A subclass could run the user's `__torch_function__`.
+    torch = sys.modules.get("torch")
+    return torch is not None and type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout is torch.strided
+
+
+def own_size(value: object) -> int:
+    kind = type(value)
+    if type(getattr(kind, "__sizeof__", None)) is types.FunctionType:
+        return int(kind.__basicsize__)
+    return -(-sys.getsizeof(value, 0) // 16) * 16
+
+
+def estimate(container: Any, entries: int = 256) -> Estimate:
+    """Size up a container, touching only about `entries` of its entries."""
+    picked = inspection.sample(container, entries)
+    weight = (inspection.length(container) or 0) / max(1, len(picked))
+    found: dict[int, tuple[object, float]] = {}
+    for entry in picked:
+        _visit(entry, weight, found, container)
+    result = Estimate(buffer_bytes=buffer_size(container) or own_size(container))
+    for value, times in found.values():
+        buffer = buffer_size(value)
+        result.buffer_bytes += times * (buffer or 0)
+        result.object_bytes += times * (own_size(value) if buffer is None else type(value).__basicsize__)
+        if _is_plain_tensor(value):
+            result.tensors += times
+            result.holds_graph |= value.grad_fn is not None  # type: ignore[attr-defined]
+        result.descriptors += times * (is_shared_tensor(value) or inspection.is_a(value, "io", "FileIO"))
+    own = [address for address, (_, times) in found.items() if times > 1]
+    result.addresses = own[:: len(own) // 256 | 1][:384]
+    return result
+
+
+def _visit(entry: tuple[object, ...], weight: float, found: dict[int, tuple[object, float]], skip: object) -> None:
+    stack = [(part, weight) for part in entry]
+    for _ in range(_OBJECTS_PER_ENTRY):
+        if not stack:
+            return
+        value, times = stack.pop()
+        if id(value) in found:
+            # Met twice in a small sample, so it is one object that many entries share.
+            _count_once(value, found)
+            continue
+        if value is skip or issubclass(type(value), _NOT_DATA):
+            continue
+        found[id(value)] = (value, times)
+        total = inspection.length(value)
+        if total is not None and total > 4 * _NESTED_SAMPLE:
+            nested = inspection.sample(value, _NESTED_SAMPLE)
+            stack.extend((part, times * total / len(nested)) for parts in nested for part in parts)
+        elif total is not None:
+            stack.extend((part, times) for parts in inspection.sample(value, total or 1) for part in parts)
+        elif buffer_size(value) is None:
+            stack.extend((part, times) for part in gc.get_referents(value)[:32])
+
+
+def _count_once(value: object, found: dict[int, tuple[object, float]]) -> None:
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if found.get(id(value), (None, 1))[1] != 1:
+            found[id(value)] = (value, 1)
+            if (inspection.length(value) or 0) <= 4 * _NESTED_SAMPLE:
+                pending.extend(gc.get_referents(value)[:32])

@@ -1,0 +1,113 @@
+"""A census in plain JSON: the large containers, arrays and open files under some roots. It holds no sample data."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import io
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from loaderscope.census import inspection, sizes
+from loaderscope.census.walker import LARGE, Place, walk
+
+_SMALLEST_BUFFER = 2**20
+_MOST_REPORTED = 24
+_FILE_WRAPPERS = (io.BufferedReader, io.BufferedRandom)
+_CACHED_FUNCTION = type(functools.lru_cache(len))
+
+
+def survey(roots: Mapping[str, object], *, seconds: float, entries: int, most: int, growth: bool) -> dict[str, Any]:
+    """Take a census within about `seconds` of CPU time and `most` objects.
+
+    `entries` is the sample size per container. With `growth` it looks wherever something could pile up, and leaves
+    the addresses out.
+    """
+    deadline = time.thread_time() + seconds
+    holders: list[dict[str, Any]] = []
+    files: dict[int, str] = {}
+    numbers: dict[int, str] = {}
+    large: list[tuple[int, Place, Any]] = []
+    for place in walk(roots, seconds=seconds / 2, most=most, all_globals=growth):
+        value = place.value
+        if place.alias:
+            continue
+        if type(value) is int and place.link in ("attribute", "global"):
+            numbers.setdefault(value, place.path)
+        elif (descriptor := _descriptor(value)) is not None:
+            files.setdefault(descriptor, _owner(place))
+        elif (contents := _contents(value, growth)) is not None:
+            large.append((inspection.length(contents) or 0, place, contents))
+        elif (buffer := sizes.buffer_size(value) or _grown_text(value)) >= _SMALLEST_BUFFER:
+            shared = sizes.is_shared_tensor(value) or inspection.is_a(value, "torch", "Tensor")
+            holders.append(_holder(place, None, sizes.Estimate(buffer_bytes=buffer)) | {"tensor": shared})
+    for total, place, contents in sorted(large, key=lambda found: -found[0]):
+        if time.thread_time() > deadline:
+            break
+        # Another thread of the job may change a container while it is sampled.
+        with contextlib.suppress(RuntimeError, IndexError):
+            found = sizes.estimate(contents, min(entries, max(8, total // 64)))
+            holders.append(_holder(place, total, found) | {"addresses": [] if growth else found.addresses})
+    holders.sort(key=lambda holder: -holder["bytes"] - 4096 * (holder["tensors"] + holder["descriptors"]))
+    return {
+        "holders": holders[:_MOST_REPORTED],
+        "files": {str(descriptor): path for descriptor, path in files.items()},
+        "numbers": {str(number): path for number, path in numbers.items() if 2 < number < 4096},
+    }
+
+
+def _contents(value: Any, growth: bool) -> Any:
+    """The container to sample for this object, if it is one worth sampling."""
+    if type(value) is _CACHED_FUNCTION:
+        return gc.get_referents(value) if value.cache_info().currsize else None
+    total = inspection.length(value)
+    if total is None:
+        return None
+    if total > LARGE:
+        return value
+    is_pile = growth and total > 0 and inspection.container_type(value) is not tuple
+    return value if is_pile and sizes.buffer_size(inspection.sample(value, 1)[0][-1]) is not None else None
+
+
+def _grown_text(value: object) -> float:
+    return sys.getsizeof(value) if type(value) in (str, io.BytesIO, io.StringIO) else 0
+
+
+def _holder(place: Place, total: int | None, found: sizes.Estimate) -> dict[str, Any]:
+    value, bound = place.value, None
+    if type(value) is _CACHED_FUNCTION:
+        total, bound = value.cache_info().currsize, value.cache_info().maxsize
+    elif inspection.is_a(value, "collections", "deque"):
+        bound = inspection.container_type(value).maxlen.__get__(value)
+    return {
+        "path": place.path[:300],
+        "type": "lru_cache" if type(value) is _CACHED_FUNCTION else type(value).__name__,
+        "link": place.link,
+        "length": total,
+        "bound": bound,
+        "bytes": round(found.bytes),
+        "object_bytes": round(found.object_bytes),
+        "descriptors": round(found.descriptors),
+        "tensors": round(found.tensors),
+        "graph": found.holds_graph,
+    }
+
+
+def _descriptor(value: Any) -> int | None:
+    try:
+        if type(value) is io.TextIOWrapper:
+            value = value.buffer
+        if type(value) in _FILE_WRAPPERS:
+            value = value.raw
+        return int(value.fileno()) if type(value) is io.FileIO else None
+    except ValueError:  # closed or detached
+        return None
+
+
+def _owner(place: Place) -> str:
+    """`dataset.archive`, not `dataset.archive.fp`: a library's inner attribute means nothing to the user."""
+    inside_library = place.link == "attribute" and not inspection.is_user_module(type(place.parent).__module__)
+    return place.path.rpartition(".")[0] if inside_library and place.path.count(".") > 1 else place.path

@@ -1,0 +1,184 @@
+"""A bounded, breadth-first walk from named roots to everything they hold."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import sys
+import time
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+from loaderscope.census import inspection
+
+Link = Literal["root", "attribute", "item", "column", "global", "cell", "local"]
+
+LARGE = 64
+"""A container with more entries than this is yielded but not entered."""
+_MOST_PARTS = 4096
+_ATOMS = frozenset({str, bytes, bytearray, int, float, complex, bool, type(None), range, types.BuiltinFunctionType})
+# These lead to the whole interpreter, and never to the user's data.
+_DEAD_ENDS = ("logging", "threading", "_thread", "multiprocessing", "weakref", "asyncio", "loaderscope.hook", "typing")
+_DEAD_ENDS += ("IPython", "ipykernel", "zmq", "importlib", "_frozen_importlib", "torch.utils.data.dataloader")
+_CACHED_FUNCTION = type(functools.lru_cache(len))
+
+
+class Place(NamedTuple):
+    """One reference to an object. `parent`, `link` and `key` say where to put a replacement.
+
+    The parent of a "global" is the module's dict, of a "cell" the closure cell, and of a "column" the DataFrame.
+    """
+
+    path: str
+    value: Any
+    parent: Any
+    link: Link
+    key: Any
+    alias: bool = False
+    """True when the same object was already reached by another path."""
+
+
+def loader_roots(loader: Any) -> dict[str, object]:
+    """The objects of a DataLoader that its workers get."""
+    stored = dict(inspection.attributes(loader))
+    return {name: stored[name] for name in ("dataset", "collate_fn", "worker_init_fn") if stored.get(name) is not None}
+
+
+def walk(
+    roots: Mapping[str, object], *, seconds: float = 5.0, most: int = 200_000, all_globals: bool = False
+) -> Iterator[Place]:
+    """Yield every reference under the roots, nearest first, until the time or the count is spent.
+
+    Globals are followed where the user's code names them, or with `all_globals` in every user module that is met.
+    """
+    deadline = time.thread_time() + seconds
+    queue = collections.deque(Place(name, value, None, "root", name) for name, value in roots.items())
+    seen: dict[int, object] = {}  # holds each object, so that its id cannot be reused meanwhile
+    globals_seen: set[tuple[int, str]] = set()
+    for _ in range(most):
+        if not queue or time.thread_time() > deadline:
+            return
+        place = queue.popleft()
+        if place.link == "global":
+            if (id(place.parent), place.key) in globals_seen:
+                continue
+            globals_seen.add((id(place.parent), place.key))
+        if id(place.value) in seen:
+            yield place._replace(alias=True)
+            continue
+        if type(place.value) not in _ATOMS:
+            seen[id(place.value)] = place.value
+            queue.extend(_children(place, all_globals))
+        yield place
+
+
+def _children(place: Place, all_globals: bool) -> Iterator[Place]:
+    path, value, kind = place.path, place.value, type(place.value)
+    if kind is types.FunctionType:
+        yield from _function_children(value, all_globals)
+    elif kind is types.MethodType:
+        yield Place(f"{path}.__self__", value.__self__, value, "attribute", "__self__")
+        yield from _function_children(value.__func__, all_globals)
+    elif kind is types.GeneratorType:
+        yield from _generator_children(value)
+    elif kind is functools.partial:
+        for name in ("func", "args", "keywords"):
+            yield Place(f"{path}.{name}", getattr(value, name), value, "attribute", name)
+    elif kind is _CACHED_FUNCTION:
+        yield from _function_children(value.__wrapped__, all_globals)
+    elif kind in (staticmethod, classmethod):
+        yield Place(path, value.__func__, value, "attribute", "__func__")
+    elif kind is property:
+        yield from _function_children(value.fget, all_globals)
+    elif kind is types.ModuleType:
+        if inspection.is_user_module(vars(value).get("__name__")):
+            yield from _globals(vars(value), list(vars(value)))
+    elif issubclass(kind, type):
+        yield from _class_children(value)
+    elif inspection.is_a(value, "pandas", "DataFrame") or inspection.is_a(value, "pandas", "Series"):
+        yield from _columns(path, value)
+    elif not str(kind.__module__).startswith(_DEAD_ENDS):
+        yield from _items(path, value)
+        for name, item in inspection.attributes(value):
+            yield Place(f"{path}.{name}", item, value, "attribute", name)
+        if inspection.is_user_module(kind.__module__):
+            yield Place(kind.__name__, kind, value, "attribute", "__class__")
+
+
+def _items(path: str, value: Any) -> Iterator[Place]:
+    base = inspection.container_type(value)
+    if base not in (list, tuple, dict):
+        return
+    total = base.__len__(value)
+    if total > LARGE:
+        holds_datasets = inspection.is_a(inspection.sample(value, 1)[0][-1], "torch.utils.data", "Dataset")
+        if total > _MOST_PARTS or not holds_datasets:
+            return
+    for key, item in list(dict.items(value) if base is dict else enumerate(base.__iter__(value))):
+        label = repr(key)[:60] if type(key) in (str, int) else "…"
+        yield Place(f"{path}[{label}]", item, value, "item", key)
+
+
+def _class_children(cls: type) -> Iterator[Place]:
+    for base in cls.__mro__:
+        if inspection.is_user_module(vars(base).get("__module__")):
+            for name, item in list(vars(base).items()):
+                if name not in ("__dict__", "__weakref__", "__annotations__", "_abc_impl"):
+                    yield Place(f"{base.__name__}.{name}", item, base, "attribute", name)
+
+
+def _function_children(function: Any, all_globals: bool) -> Iterator[Place]:
+    if type(function) is not types.FunctionType:
+        return
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=False):
+        try:
+            yield Place(f"{name} (in the closure of {code.co_name})", cell.cell_contents, cell, "cell", name)
+        except ValueError:
+            continue
+    if not inspection.is_user_file(code.co_filename):
+        return
+    defaults = function.__defaults__ or ()
+    for position, item in enumerate(defaults):
+        name = code.co_varnames[code.co_argcount - len(defaults) + position]
+        yield Place(f"{name} (a default of {code.co_name})", item, defaults, "item", position)
+    namespace = function.__globals__
+    yield from _globals(namespace, list(namespace) if all_globals else _names_in(code))
+
+
+def _names_in(code: types.CodeType) -> list[str]:
+    nested = [name for constant in code.co_consts if type(constant) is types.CodeType for name in _names_in(constant)]
+    return [*code.co_names, *nested]
+
+
+def _globals(namespace: dict[str, Any], names: list[str]) -> Iterator[Place]:
+    module = namespace.get("__name__")
+    prefix = "" if module == "__main__" else f"{module}."
+    for name in names:
+        if name in namespace and not name.startswith("__"):
+            yield Place(prefix + name, namespace[name], namespace, "global", name)
+
+
+def _generator_children(generator: Any) -> Iterator[Place]:
+    frame = generator.gi_frame
+    if frame is not None:
+        for name, item in inspection.frame_variables(frame).items():
+            yield Place(f"{name} (in {generator.__qualname__})", item, generator, "local", name)
+        if generator.gi_yieldfrom is not None:
+            yield Place(generator.__qualname__, generator.gi_yieldfrom, generator, "local", None)
+
+
+def _columns(path: str, table: Any) -> Iterator[Place]:
+    """A column of Python objects is yielded as its object array. Other blocks come whole, with no key."""
+    manager = dict(inspection.attributes(table)).get("_mgr")
+    is_frame = inspection.is_a(table, "pandas", "DataFrame")
+    for block in getattr(manager, "blocks", ()):
+        values = getattr(block.values, "_ndarray", block.values)
+        if not is_frame or not inspection.is_object_array(values):
+            yield Place(path, values, table, "column", None)
+            continue
+        rows = values if values.ndim == 2 else values[sys.modules["numpy"].newaxis]
+        for row, position in zip(rows[:LARGE], block.mgr_locs.as_array, strict=False):
+            name = manager.axes[0][position]  # type: ignore[union-attr]
+            yield Place(f"{path}[{name!r}]", row, table, "column", name)
