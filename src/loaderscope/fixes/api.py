@@ -1,0 +1,130 @@
+"""Applying fixes: `fix` for users, `apply` and `obstacle` for trials and the page."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from loaderscope import words
+from loaderscope.errors import UsageError
+from loaderscope.fixes.base import Change, NotApplicable, Target, Writes
+from loaderscope.fixes.loaders import inner_loader, rebuild
+from loaderscope.fixes.registry import CATALOGUE, FixSpec, parse
+from loaderscope.fixes.snippets import Names, snippet
+
+_Subject = TypeVar("_Subject")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    spec: FixSpec
+    """As it must be written to repeat the change outside a trial."""
+    applied: bool
+    reason: str | None
+    """Why it was not applied."""
+    done: tuple[str, ...]
+    left: tuple[str, ...]
+    by_hand: tuple[str, ...]
+    snippet: str
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.done + self.left
+
+
+@dataclass(frozen=True)
+class Fixed:
+    loader: Any
+    outcomes: tuple[Outcome, ...]
+    snippet: str
+    """The code for all the fixes that applied."""
+
+
+def fix(loader: _Subject, /, *fixes: str) -> _Subject:
+    """Apply fixes such as `"pack-lists"` or `"workers=4"` to a DataLoader or a dataset.
+
+    The dataset is changed in place. Given a loader, this returns a new one; given a dataset, that dataset.
+    A fix that does not apply is skipped, with the reason on standard error.
+    """
+    if not fixes or not all(isinstance(text, str) for text in fixes):
+        raise UsageError('Name each fix as a string, as in loaderscope.fix(loader, "pack-lists", "workers=4").')
+    specs = parse(",".join(fixes))
+    if inner_loader(loader) is not None:
+        loader = rebuild(loader)
+    elif not (hasattr(loader, "__getitem__") or hasattr(loader, "__iter__")) or isinstance(loader, str | bytes | type):
+        raise UsageError(f"A {type(loader).__name__} cannot be fixed. Pass a DataLoader or a dataset first.")
+    elif needy := [str(spec) for spec in specs if spec.entry.needs_loader]:
+        raise UsageError(f"{words.listing(needy)} cannot be applied to a dataset. Pass its DataLoader.")
+    for outcome in change(loader, specs):
+        if outcome.left or not outcome.applied:
+            tell(outcome)
+    return loader
+
+
+def apply(
+    loader: Any,
+    specs: Sequence[FixSpec],
+    *,
+    writes: Writes | None = None,
+    framework: str | None = None,
+    names: Names | None = None,
+) -> Fixed:
+    """Apply fixes to a fresh copy of the loader. The dataset is changed in place, so a trial forks first."""
+    fresh = rebuild(loader)
+    outcomes = change(fresh, specs, writes=writes, framework=framework, names=names)
+    applied = [outcome for outcome in outcomes if outcome.applied]
+    by_hand = [line for outcome in applied for line in outcome.by_hand] if all(o.by_hand for o in applied) else []
+    return Fixed(fresh, outcomes, snippet([outcome.spec for outcome in applied], framework, names, by_hand))
+
+
+def obstacle(loader: Any, spec: FixSpec, *, writes: Writes | None = None) -> str | None:
+    """Why the fix does not apply to this loader or dataset, or None if it does. Nothing is changed."""
+    try:
+        spec.entry.load()(target_of(loader, writes), spec)
+    except (NotApplicable, UsageError) as reason:
+        return str(reason)
+    return None
+
+
+def change(
+    subject: Any,
+    specs: Sequence[FixSpec],
+    *,
+    writes: Writes | None = None,
+    framework: str | None = None,
+    names: Names | None = None,
+) -> tuple[Outcome, ...]:
+    """Change this very loader or dataset, and return an outcome for each fix, in the order given."""
+    outcomes = {}
+    for spec in in_order(specs):
+        try:
+            made = spec.entry.load()(target_of(subject, writes), spec).apply()
+        except NotApplicable as reason:
+            outcomes[spec] = Outcome(spec, False, str(reason), (), (), (), "")
+        else:
+            outcomes[spec] = _applied(spec, made, framework, names)
+    return tuple(outcomes[spec] for spec in specs)
+
+
+def in_order(specs: Sequence[FixSpec]) -> list[FixSpec]:
+    return sorted(specs, key=lambda spec: list(CATALOGUE).index(spec.name))
+
+
+def target_of(subject: Any, writes: Writes | None = None) -> Target:
+    loader = inner_loader(subject)
+    return Target(subject if loader is None else loader.dataset, loader, writes)
+
+
+def tell(outcome: Outcome) -> None:
+    text = " ".join(outcome.notes) if outcome.applied else f"Skipped. {outcome.reason}"
+    print(words.printable(f"loaderscope: {outcome.spec.name}: {text}"), file=sys.stderr, flush=True)
+
+
+def _applied(spec: FixSpec, made: Change, framework: str | None, names: Names | None) -> Outcome:
+    spec = FixSpec(spec.name, made.argument or spec.argument)
+    # The Trainer builds its own DataLoader, so an edit to that call has nowhere to go.
+    by_hand = () if framework == "transformers" and spec.entry.needs_loader else tuple(made.by_hand)
+    code = snippet([spec], framework, names, by_hand)
+    return Outcome(spec, True, None, tuple(made.done), tuple(made.left), by_hand, code)

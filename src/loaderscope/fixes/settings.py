@@ -1,0 +1,66 @@
+"""Fixes that are plain DataLoader settings."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from loaderscope.fixes.base import Change, Fix, NotApplicable
+from loaderscope.fixes.loaders import configure
+
+
+class _Setting(Fix):
+    setting: str
+
+    def wanted(self) -> Any:
+        return int(self.spec.argument or 0)
+
+    def current(self) -> Any:
+        return getattr(self.target.loader, self.setting)
+
+    def examine(self) -> None:
+        self.target.require_workers()
+        self.require_difference()
+
+    def require_difference(self) -> None:
+        if self.current() == self.wanted():
+            raise NotApplicable(f"This loader already has {self.setting}={self.wanted()!r}.")
+
+    def apply(self) -> Change:
+        before, written = self.current(), f"{self.setting}={self.wanted()!r}"
+        configure(self.target.loader, **{self.setting: self.wanted()})
+        return Change([f"Set {written} (it was {before!r})."], by_hand=[f"DataLoader(..., {written})"])
+
+
+class Workers(_Setting):
+    setting = "num_workers"
+
+    def examine(self) -> None:
+        self.require_difference()
+
+
+class Prefetch(_Setting):
+    setting = "prefetch_factor"
+
+
+class PersistentWorkers(_Setting):
+    setting = "persistent_workers"
+
+    def wanted(self) -> bool:
+        return True
+
+    def apply(self) -> Change:
+        change = super().apply()
+        change.done.append(
+            "After the first epoch, random draws differ from before, and workers do not see changes to the dataset."
+        )
+        return change
+
+
+class StartMethod(_Setting):
+    setting = "multiprocessing_context"
+
+    def wanted(self) -> str | None:
+        return self.spec.argument
+
+    def current(self) -> str | None:
+        return self.target.start_method
