@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from loaderscope import words
 from loaderscope.errors import UsageError
-from loaderscope.fixes.base import Change, NotApplicable, Target, Writes
+from loaderscope.fixes.base import Change, NotApplicable, Target, Writes, warn
 from loaderscope.fixes.loaders import inner_loader, rebuild
 from loaderscope.fixes.registry import CATALOGUE, FixSpec, parse
 from loaderscope.fixes.snippets import Names, snippet
@@ -119,7 +118,7 @@ def target_of(subject: Any, writes: Writes | None = None) -> Target:
 
 def tell(outcome: Outcome) -> None:
     text = " ".join(outcome.notes) if outcome.applied else f"Skipped. {outcome.reason}"
-    print(words.printable(f"loaderscope: {outcome.spec.name}: {text}"), file=sys.stderr, flush=True)
+    warn(outcome.spec.name, text)
 
 
 def _applied(spec: FixSpec, made: Change, framework: str | None, names: Names | None) -> Outcome:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import abc
 import multiprocessing
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from loaderscope import words
 from loaderscope.census.walker import loader_roots
 from loaderscope.fixes.registry import FixSpec
 
@@ -81,3 +83,7 @@ class Fix(abc.ABC):
 def default_start_method() -> str:
     # Asking without `allow_none` would settle the method, and the job's own `set_start_method` would then fail.
     return multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+
+
+def warn(name: str, text: str) -> None:
+    print(words.printable(f"loaderscope: {name}: {text}"), file=sys.stderr, flush=True)

@@ -46,7 +46,10 @@ def rebuild(loader: Any, **settings: Any) -> Any:
     # Not `copy.copy`: accelerate's wrappers claim to be of the class that they wrap.
     fresh = object.__new__(type(loader))
     for name, item in inspection.attributes(loader):
-        object.__setattr__(fresh, name, item) if _is_slot(loader, name) else vars(fresh).update({name: item})
+        if name in getattr(loader, "__dict__", ()):
+            vars(fresh)[name] = item
+        else:
+            object.__setattr__(fresh, name, item)
     if inner_loader(loader) is loader:
         vars(fresh)["_iterator"] = None
         if "_initial_iter_for_state_dict" in vars(fresh):  # torchdata
@@ -58,13 +61,10 @@ def rebuild(loader: Any, **settings: Any) -> Any:
     return fresh
 
 
-def _is_slot(value: object, name: str) -> bool:
-    return name not in getattr(value, "__dict__", ())
-
-
 def configure(loader: Any, **settings: Any) -> None:
     """Change a DataLoader that has not started, keeping its settings consistent with each other."""
     stored = vars(loader)
+    earlier = stored[_CONTEXT]
     for name, value in settings.items():
         if name == "multiprocessing_context":
             stored[_CONTEXT] = multiprocessing.get_context(value) if isinstance(value, str) else value
@@ -76,3 +76,6 @@ def configure(loader: Any, **settings: Any) -> None:
         stored.update({"prefetch_factor": None, "persistent_workers": False, "timeout": 0, _CONTEXT: None})
     elif stored["prefetch_factor"] is None:
         stored["prefetch_factor"] = _DEFAULT_PREFETCH
+    contexts = (stored[_CONTEXT], earlier) if stored["num_workers"] else ()
+    if relay := next((c for c in contexts if inspection.is_a(c, "loaderscope.fixes.relay", "RelayContext")), None):
+        stored[_CONTEXT] = relay.adapted(stored[_CONTEXT], stored["prefetch_factor"])

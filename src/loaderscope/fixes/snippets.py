@@ -13,6 +13,7 @@ _TRAINING_ARGUMENTS = {
     "workers": "dataloader_num_workers",
     "prefetch": "dataloader_prefetch_factor",
     "persistent-workers": "dataloader_persistent_workers",
+    "start-method": "dataloader_multiprocessing_context",
 }
 
 
@@ -52,7 +53,7 @@ def _for_transformers(specs: Sequence[FixSpec], names: Names) -> list[str]:
     if on_dataset:
         lines += ["# Before the Trainer is built:", f"{names.dataset} = {_call(names.dataset, on_dataset)}"]
     if arguments:
-        written = ", ".join(f"{_TRAINING_ARGUMENTS[spec.name]}={spec.argument or True}" for spec in arguments)
+        written = ", ".join(f"{_TRAINING_ARGUMENTS[spec.name]}={_literal(spec)}" for spec in arguments)
         lines += ["# Add to your TrainingArguments:", f"args = TrainingArguments(..., {written})"]
     if on_loader:
         lines += [
@@ -65,3 +66,7 @@ def _for_transformers(specs: Sequence[FixSpec], names: Names) -> list[str]:
 
 def _call(subject: str, specs: Sequence[FixSpec]) -> str:
     return f"loaderscope.fix({subject}, {', '.join(json.dumps(str(spec), ensure_ascii=False) for spec in specs)})"
+
+
+def _literal(spec: FixSpec) -> str:
+    return f'"{spec.argument}"' if spec.entry.argument == "start-method" else spec.argument or "True"

@@ -1,0 +1,64 @@
+"""The files that this process has open for reading, and giving a forked child its own position in each."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import stat
+from collections.abc import Collection, Iterator, Mapping
+
+_NOT_DATA = ("/proc/", "/sys/", "/memfd:loaderscope")
+_KEPT_FLAGS = os.O_ACCMODE | os.O_NONBLOCK | os.O_DIRECT
+
+
+def _listing() -> Iterator[tuple[int, str]]:
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):  # closed since the listing, as the listing's own is
+            yield descriptor, os.readlink(f"/proc/self/fd/{descriptor}")
+
+
+def open_paths() -> set[str]:
+    return {path for _, path in _listing()}
+
+
+def open_files(writable: Collection[str] = ()) -> Iterator[tuple[int, str]]:
+    """Each descriptor of a regular file that is open for reading only, or whose path is among `writable`."""
+    for descriptor, path in _listing():
+        with contextlib.suppress(OSError):
+            is_data = descriptor > 2 and stat.S_ISREG(os.fstat(descriptor).st_mode) and not path.startswith(_NOT_DATA)
+            if is_data and (is_read_only(descriptor) or path in writable):
+                yield descriptor, path
+
+
+def is_read_only(descriptor: int) -> bool:
+    return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+
+
+def positions(writable: Collection[str] = ()) -> dict[int, int]:
+    """Take these before the fork. Afterwards the parent may read on, and the child's buffers would not match."""
+    found = {}
+    for descriptor, _ in open_files(writable):
+        with contextlib.suppress(OSError):
+            found[descriptor] = os.lseek(descriptor, 0, os.SEEK_CUR)
+    return found
+
+
+def unshare(positions: Mapping[int, int]) -> list[str]:
+    """Open each file again under the same number. Returns the paths that could not be opened."""
+    failed = []
+    for descriptor, position in positions.items():
+        link = f"/proc/self/fd/{descriptor}"  # also reaches a file that was deleted or renamed
+        try:
+            flags, inheritable = fcntl.fcntl(descriptor, fcntl.F_GETFL), os.get_inheritable(descriptor)
+        except OSError:
+            continue
+        try:
+            fresh = os.open(link, flags & _KEPT_FLAGS)
+        except OSError as error:
+            failed.append(f"{os.readlink(link)} ({error.strerror})")
+            continue
+        os.lseek(fresh, position, os.SEEK_SET)
+        os.dup2(fresh, descriptor, inheritable)
+        os.close(fresh)
+    return failed

@@ -1,0 +1,38 @@
+"""recycle-workers: replace a map-style loader's workers in mid-epoch, for leaks that the user cannot mend."""
+
+from __future__ import annotations
+
+from torch.utils.data import IterableDataset
+
+from loaderscope import words
+from loaderscope.fixes.base import Change, Fix, NotApplicable
+from loaderscope.fixes.loaders import configure
+from loaderscope.fixes.relay import Policy, RelayContext
+
+_BATCHES = 50
+_GROWTH = 16 * words.MIB
+
+
+class RecycleWorkers(Fix):
+    def examine(self) -> None:
+        self.target.require_workers()
+        if isinstance(self.target.dataset, IterableDataset):
+            raise NotApplicable("A new worker could not go on from where an iterable dataset had got to.")
+        if any(cls.__module__.startswith("torchdata") for cls in type(self.target.loader).__mro__):
+            raise NotApplicable("A StatefulDataLoader's workers hold checkpoint state, which a restart would lose.")
+
+    def apply(self) -> Change:
+        loader = self.target.loader
+        if self.spec.argument is None:
+            policy = Policy(_BATCHES, _GROWTH, loader.prefetch_factor)
+            when = f"once it has loaded {_BATCHES} batches and grown by {words.size(_GROWTH)}"
+        else:
+            policy = Policy(int(self.spec.argument), 0, loader.prefetch_factor)
+            when = f"after every {words.count(max(policy.batches, policy.prefetch + 1), 'batch')} that it loads"
+        configure(loader, multiprocessing_context=RelayContext(loader.multiprocessing_context, policy))
+        return Change(
+            [
+                f"Each worker is now replaced {when}. Random generators carry over; "
+                "anything else that a worker keeps between samples starts afresh."
+            ]
+        )
