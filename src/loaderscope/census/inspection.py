@@ -20,9 +20,13 @@ _EXAMPLES = _OURS + "examples" + os.sep
 _UNORDERED_STRIDE = 16
 
 
+def is_own_file(path: str) -> bool:
+    return path.startswith(_OURS) and not path.startswith(_EXAMPLES)
+
+
 def is_user_file(path: str) -> bool:
     if path.startswith(_OURS):
-        return path.startswith(_EXAMPLES)
+        return not is_own_file(path)
     return not (path.startswith((_STDLIB, "<frozen")) or any(folder in path for folder in _LIBRARY_FOLDERS))
 
 

@@ -53,6 +53,24 @@ def buffer_size(value: Any) -> float | None:
     return None
 
 
+def buffer_pages(value: Any) -> list[int]:
+    """Addresses spread over an array's data."""
+    if inspection.is_a(value, "numpy", "ndarray") and (array := inspection.plain_array(value)).flags.forc:
+        start, length = array.__array_interface__["data"][0], array.nbytes
+    elif _is_plain_tensor(value) and value.is_contiguous():
+        start, length = value.data_ptr(), value.numel() * value.element_size()
+    else:
+        return []
+    return [] if is_mapped(value) else [start + length * step // 64 for step in range(64)]
+
+
+def is_mapped(value: Any) -> bool:
+    """Whether an array's data lies in a file or in shared memory, and so is not the process's own."""
+    while inspection.is_a(value, "numpy", "ndarray") or type(value) is memoryview:
+        value = value.obj if type(value) is memoryview else sys.modules["numpy"].ndarray.base.__get__(value)
+    return inspection.is_a(value, "mmap", "mmap") or is_shared_tensor(value)
+
+
 def is_shared_tensor(value: Any) -> bool:
     return _is_plain_tensor(value) and value.device.type == "cpu" and bool(value.is_shared())
 

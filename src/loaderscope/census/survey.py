@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import gc
@@ -42,15 +43,16 @@ def survey(roots: Mapping[str, object], *, seconds: float, entries: int, most: i
         elif (contents := _contents(value, growth)) is not None:
             large.append((inspection.length(contents) or 0, place, contents))
         elif (buffer := sizes.buffer_size(value) or _grown_text(value)) >= _SMALLEST_BUFFER:
-            shared = sizes.is_shared_tensor(value) or inspection.is_a(value, "torch", "Tensor")
-            holders.append(_holder(place, None, sizes.Estimate(buffer_bytes=buffer)) | {"tensor": shared})
+            found = sizes.Estimate(buffer_bytes=buffer, addresses=[] if growth else sizes.buffer_pages(value))
+            holders.append(_holder(place, None, found))
     for total, place, contents in sorted(large, key=lambda found: -found[0]):
         if time.thread_time() > deadline:
             break
         # Another thread of the job may change a container while it is sampled.
         with contextlib.suppress(RuntimeError, IndexError):
             found = sizes.estimate(contents, min(entries, max(8, total // 64)))
-            holders.append(_holder(place, total, found) | {"addresses": [] if growth else found.addresses})
+            found.addresses = [] if growth else found.addresses
+            holders.append(_holder(place, total, found))
     holders.sort(key=lambda holder: -holder["bytes"] - 4096 * (holder["tensors"] + holder["descriptors"]))
     return {
         "holders": holders[:_MOST_REPORTED],
@@ -68,8 +70,14 @@ def _contents(value: Any, growth: bool) -> Any:
         return None
     if total > LARGE:
         return value
-    is_pile = growth and total > 0 and inspection.container_type(value) is not tuple
-    return value if is_pile and sizes.buffer_size(inspection.sample(value, 1)[0][-1]) is not None else None
+    base = inspection.container_type(value)
+    if not growth or not total or base is tuple:
+        return None
+    try:
+        first = inspection.sample(value, 1)[0][-1]
+    except (RuntimeError, IndexError):  # changed meanwhile
+        return None
+    return value if base is collections.deque or sizes.buffer_size(first) is not None else None
 
 
 def _grown_text(value: object) -> float:
@@ -81,7 +89,7 @@ def _holder(place: Place, total: int | None, found: sizes.Estimate) -> dict[str,
     if type(value) is _CACHED_FUNCTION:
         total, bound = value.cache_info().currsize, value.cache_info().maxsize
     elif inspection.is_a(value, "collections", "deque"):
-        bound = inspection.container_type(value).maxlen.__get__(value)
+        bound = vars(collections.deque)["maxlen"].__get__(value)
     return {
         "path": place.path[:300],
         "type": "lru_cache" if type(value) is _CACHED_FUNCTION else type(value).__name__,
@@ -93,6 +101,8 @@ def _holder(place: Place, total: int | None, found: sizes.Estimate) -> dict[str,
         "descriptors": round(found.descriptors),
         "tensors": round(found.tensors),
         "graph": found.holds_graph,
+        "mapped": sizes.is_mapped(value),
+        "addresses": found.addresses,
     }
 
 

@@ -1,0 +1,51 @@
+"""Every command but `run` itself. A command's module imports what is heavy only once it is called."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from typing import Annotated
+
+import typer
+
+from loaderscope.cli import launcher
+
+app = typer.Typer(
+    help="See why PyTorch DataLoader workers eat memory or starve the GPU, and prove the fix.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.command()
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND…", help="The job, or just its script.")],
+    out: Annotated[str | None, typer.Option(metavar="RUN", help="A new folder to record in.")] = None,
+    serve: Annotated[bool, typer.Option("--serve", help="Serve the page while the job runs.")] = False,
+    fix: Annotated[str | None, typer.Option(metavar="FIX,…", help="Apply these fixes to every loader.")] = None,
+    fail_on: Annotated[str | None, typer.Option(metavar="CAUSE,…|any", help="Exit with 3 on such a warning.")] = None,
+    memory_limit: Annotated[str | None, typer.Option(metavar="SIZE", help="A limit to forecast against.")] = None,
+) -> None:
+    """Run a job and watch it, with no change to its code."""
+    # Only here for its help: `main` hands `run` to the launcher before Typer is imported.
+    raise typer.Exit(launcher.launch(command))
+
+
+_COMMANDS = {
+    "demo": "demo",
+    "attach": "attach",
+    "serve": "serve",
+    "list": "listing",
+    "report": "report",
+    "flame": "flame",
+    "stacks": "stacks",
+    "try": "trial",
+    "compare": "compare",
+    "doctor": "doctor",
+}
+for _name, _module in _COMMANDS.items():
+    if importlib.util.find_spec(f"loaderscope.cli.{_module}"):
+        app.command(_name)(importlib.import_module(f"loaderscope.cli.{_module}").command)

@@ -1,0 +1,59 @@
+"""What the commands share: their common arguments, and printing in which a name is never markup."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from loaderscope.errors import LoaderscopeError
+from loaderscope.words import printable
+
+RunArgument = Annotated[
+    str | None, typer.Argument(metavar="[RUN]", help="A run folder or a listed run's name. Default: the newest run.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+
+
+def _console() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal and "COLUMNS" not in os.environ:
+        console.width = 160
+    return console
+
+
+def line(text: str = "", style: str = "", indent: int = 0) -> None:
+    styled = Text(printable(text), style)
+    if indent:
+        _console().print(Padding(styled, (0, 0, 0, indent), expand=False))
+    else:
+        _console().print(styled, soft_wrap=True)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in headings:
+        drawn.add_column(Text(printable(heading)), overflow="fold")
+    for row in rows:
+        drawn.add_row(*(Text(printable("" if cell is None else str(cell))) for cell in row))
+    _console().print(drawn)
+
+
+def as_json(document: dict[str, Any]) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def save(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise LoaderscopeError(f"Cannot write {path}: {error.strerror}. Name another file.") from error

@@ -1,0 +1,108 @@
+"""`loaderscope report`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from loaderscope import words
+from loaderscope.cli import output
+
+_COLOURS = {"critical": "bold red", "warning": "bold yellow", "note": "bold"}
+_MOST_ROWS = 24
+
+
+def command(
+    run: output.RunArgument = None,
+    json: output.JsonOption = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write one offline file with plots.")] = None,
+) -> None:
+    """Show a run's findings and figures."""
+    from loaderscope.diagnosis.report import report
+    from loaderscope.store import requests
+    from loaderscope.store.reader import RunFolder
+
+    folder = RunFolder(run)
+    document = report(folder)
+    if html is not None:
+        from loaderscope.charts.html_report import html_report
+
+        output.save(html, html_report(folder))
+    if json:
+        output.as_json(document)
+    elif html is not None:
+        output.line(f"Wrote {html}")
+    else:
+        output.line(f"{document['run']}: {document['status']}", "bold")
+        output.line(document["command"], "dim")
+        if not document["loaders"]:
+            output.line(str(requests.no_loader_yet(folder)))
+        print_findings(document["findings"], measured=bool(document["loaders"]))
+        _print_figures(document)
+
+
+def print_findings(findings: list[dict[str, Any]], *, measured: bool = True) -> None:
+    if not findings and measured:
+        output.line()
+        output.line("Nothing was found wrong.", "green")
+    for finding in findings:
+        output.line()
+        output.line(f"{finding['severity'].capitalize()}: {finding['cause']}", _COLOURS[finding["severity"]])
+        output.line(finding["summary"], "bold", indent=2)
+        for sentence in finding["evidence"]:
+            output.line(f"- {sentence}", indent=2)
+        if finding["outlook"]:
+            output.line(finding["outlook"], indent=2)
+        if finding["fixes"]:
+            output.line(f"Try: loaderscope try {' '.join(f'--fix {fix}' for fix in finding['fixes'])}", indent=2)
+
+
+def _print_figures(document: dict[str, Any]) -> None:
+    memory = document["memory"]
+    total, limit, rss = (words.size(memory[f"{name}_bytes"]) for name in ("peak_total", "limit", "peak_summed_rss"))
+    output.line()
+    output.line(f"Peak total {total} of a limit of {limit}. Summed RSS, as htop shows it, peaked at {rss}.")
+    if document["loaders"]:
+        output.line()
+        headings = ["Rank", "Loader", "Dataset", "Made at", "Workers", "Batches", "Waiting", "Wait p50", "p95", "p99"]
+        _table(headings, [_loader_row(loader) for loader in document["loaders"]])
+    output.line()
+    _table(["Host", "Rank", "Process", "Starts", "Peak private", "Peak RSS"], _process_rows(document["processes"]))
+    output.line()
+    for gap in document["gaps"][:_MOST_ROWS]:
+        output.line(f"Not measured ({gap['what']}): {gap['why']}", "dim")
+
+
+def _table(headings: list[str], rows: list[list[object]]) -> None:
+    output.table(headings, rows[:_MOST_ROWS])
+    if len(rows) > _MOST_ROWS:
+        output.line(f"… and {len(rows) - _MOST_ROWS:,} more, which --json lists.", "dim")
+
+
+def _loader_row(loader: dict[str, Any]) -> list[object]:
+    share = words.UNKNOWN if loader["waiting_share"] is None else f"{loader['waiting_share']:.0%}"
+    waits = [words.duration(wait and wait / 1000) for wait in loader["wait_ms"].values()]
+    named = [loader[name] for name in ("rank", "loader", "dataset", "created_at", "num_workers")]
+    return [*named, f"{loader['batches']:,}", share, *waits]
+
+
+def _process_rows(processes: list[dict[str, Any]]) -> list[list[object]]:
+    """A worker that restarts each epoch is one row."""
+    groups: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
+    for process in processes:
+        name = (
+            f"loader {process['loader']}, worker {process['worker']}"
+            if process["role"] == "worker"
+            else process["role"]
+        )
+        groups.setdefault((process["host"], process["rank"], name), []).append(process)
+    return [
+        [*key, len(group), *(words.size(_peak(group, column)) for column in ("peak_private_bytes", "peak_rss_bytes"))]
+        for key, group in groups.items()
+    ]
+
+
+def _peak(processes: list[dict[str, Any]], column: str) -> int | None:
+    return max((process[column] for process in processes if process[column] is not None), default=None)

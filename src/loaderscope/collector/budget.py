@@ -1,0 +1,28 @@
+"""Spending CPU time on costly reads by what they were measured to cost."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+
+class Budget:
+    """Earns `share` of a core, and saves up to `burst` seconds, so that a job's start is seen closely."""
+
+    def __init__(self, share: float, burst: float) -> None:
+        self._share, self._burst = share, burst
+        self._saved, self._at = burst, time.monotonic()
+
+    def allows(self) -> bool:
+        now = time.monotonic()
+        self._saved, self._at = min(self._burst, self._saved + (now - self._at) * self._share), now
+        return self._saved > 0
+
+    @contextlib.contextmanager
+    def spending(self) -> Iterator[None]:
+        started = time.thread_time()
+        try:
+            yield
+        finally:
+            self._saved -= time.thread_time() - started

@@ -1,0 +1,68 @@
+"""Telling a process that was killed from one that finished."""
+
+from __future__ import annotations
+
+import collections
+import os
+import signal
+
+from loaderscope import records
+from loaderscope.collector import procfs
+from loaderscope.collector.desk import Desk, Task
+from loaderscope.collector.handlers.stacks import parse_dump
+from loaderscope.collector.processes import Tracked
+from loaderscope.diagnosis.evidence import Death
+
+_SETTLE_SECONDS = 1.0
+_OOM_LOOKBACK = 10.0
+_ASKED_TO_STOP = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP)
+_MOST_DEATHS = 16
+
+
+class Coroner:
+    def __init__(self, desk: Desk) -> None:
+        self._desk, self._job = desk, desk.job
+        self.oom_counts: collections.deque[tuple[float, float]] = collections.deque(maxlen=64)
+
+    def look_into_ends(self) -> None:
+        ended, self._job.processes.ended = self._job.processes.ended, []
+        for process in ended:
+            self._desk.start(self._inquest(process))
+
+    def _inquest(self, process: Tracked) -> Task[None]:
+        yield  # its last words may still be in the pipe
+        if process.role != "other" and process.goodbye is None and process.exit_code != 0:
+            trainer = process.loader.trainer if process.loader else None
+            if process.exit_code is None and isinstance(trainer, Tracked) and trainer.listener:
+                status = yield from self._desk.ask(trainer, "status", _SETTLE_SECONDS)
+                self._job.note_exit_codes((status or {}).get("codes", {}))
+            while self._desk.recorder.now() < (process.ended or 0) + _SETTLE_SECONDS and not self._desk.closing:
+                yield
+            if self._was_killed(process):
+                self._record(process)
+        self._desk.spool.forget(process.pid)
+
+    def _was_killed(self, process: Tracked) -> bool:
+        code = process.exit_code
+        trainer = process.loader.trainer if process.loader else None
+        if process.role == "trainer":
+            root_code = self._job.processes.root.exit_code
+            return process.hooked and root_code != 0 if code is None else code < 0 and code not in _ASKED_TO_STOP
+        if not isinstance(trainer, Tracked) or (trainer.ended and not trainer.goodbye):
+            return False  # it went down with its trainer
+        if code is None:
+            return process.hooked and process.fetch is not None and trainer.goodbye != "finished"
+        # torch ends a worker that is still starting with SIGTERM.
+        return code != 0 and (code not in _ASKED_TO_STOP or (process.fetched > 0 and trainer.goodbye != "finished"))
+
+    def _record(self, process: Tracked) -> None:
+        dump = procfs.read(os.path.join(self._desk.spool.path, records.traceback_file(process.pid)))
+        frames = parse_dump(dump[dump.rfind(b"Fatal Python error") :]) if b"Fatal Python error" in dump else []
+        counts = [count for at, count in self.oom_counts if at > (process.ended or 0) - _OOM_LOOKBACK]
+        moved = counts[-1] - counts[0] if len(counts) > 1 else records.GAP
+        if len(self._job.evidence.deaths) < _MOST_DEATHS:
+            self._job.evidence.deaths.append(Death(process, process.exit_code, frames, moved))
+        indices = list(process.fetch.indices) if process.fetch else []
+        self._desk.recorder.event(
+            "death", process.ended, process=process.key, code=process.exit_code, indices=indices, frames=frames
+        )

@@ -1,0 +1,102 @@
+"""Requests: from readers through the run folder, and to hooked processes through the spool.
+
+The request "name" is handled by the generator `handle(desk, process, **arguments)` in `collector.handlers.name`, which
+yields while it waits and returns the reply. With no such module, it is passed on to the process.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.util
+import itertools
+from collections.abc import Generator
+from typing import Any, TypeVar
+
+from loaderscope import words
+from loaderscope.collector.job import Job, Message
+from loaderscope.collector.processes import Tracked
+from loaderscope.collector.spool import Spool
+from loaderscope.errors import LoaderscopeError
+from loaderscope.store import files
+from loaderscope.store.requests import REPLIES, REQUESTS
+
+Outcome = TypeVar("Outcome")
+Task = Generator[None, None, Outcome]
+_PASSED_ON_SECONDS = 120.0
+
+
+class Desk:
+    def __init__(self, job: Job, spool: Spool) -> None:
+        self.job, self.spool, self.recorder = job, spool, job.recorder
+        self.closing = False
+        """The job has ended. A task gets a few more turns to save what it has."""
+        self.awaited: dict[int, dict[str, Any] | None] = {}
+        self._tasks: list[Task[Any]] = []
+        self._tickets = itertools.count()
+        job.listeners["reply"] = self._reply
+
+    def _reply(self, process: Tracked, at: float, message: Message) -> None:
+        if message["ticket"] in self.awaited:
+            self.awaited[message["ticket"]] = message["reply"]
+
+    def ask(self, process: Tracked, action: str, patience: float, /, **arguments: Any) -> Task[dict[str, Any] | None]:
+        """A process's answer, or None if it gave none within `patience` seconds or ended."""
+        ticket, deadline = next(self._tickets), self.recorder.now() + patience
+        if not self.spool.ask(process.pid, {"ticket": ticket, "action": action, "arguments": arguments}):
+            return None
+        self.awaited[ticket] = None
+        try:
+            while self.awaited[ticket] is None and process.ended is None and self.recorder.now() < deadline:
+                if self.closing:
+                    break
+                yield
+            return self.awaited[ticket]
+        finally:
+            del self.awaited[ticket]
+
+    def start(self, task: Task[Any]) -> None:
+        self._tasks.append(task)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._tasks)
+
+    def work(self) -> None:
+        """Take new requests, and give each task a turn."""
+        for name in files.entries(self.recorder.folder / REQUESTS, folders=False):
+            if not name.startswith("."):
+                request = files.read_object(self.recorder.folder, REQUESTS, name)
+                with contextlib.suppress(OSError):
+                    (self.recorder.folder / REQUESTS / name).unlink()
+                    self.start(self._serve(name, request or {}))
+        tasks, self._tasks = self._tasks, []
+        self._tasks += [task for task in tasks if next(task, True) is None]
+
+    def _serve(self, name: str, request: dict[str, Any]) -> Task[None]:
+        try:
+            reply = yield from self._handle(request)
+        except LoaderscopeError as error:
+            reply = {"error": str(error)}
+        except (OSError, TypeError, KeyError, ValueError) as error:
+            reply = {"error": f"The collector could not handle the request: {error!r}"}
+        self.recorder.flush()  # so that the asker finds the events that its request caused
+        with contextlib.suppress(OSError):
+            files.write_object(self.recorder.folder / REPLIES / name, reply)
+
+    def _handle(self, request: dict[str, Any]) -> Task[dict[str, Any]]:
+        action, key, arguments = str(request["action"]), request["process"], request["arguments"]
+        process = next((each for each in self.job.processes.live.values() if each.key == key), None)
+        if key is not None and process is None:
+            raise LoaderscopeError("That process has ended. Workers restart each epoch, so try again.")
+        module = f"loaderscope.collector.handlers.{action}"
+        if action.isidentifier() and importlib.util.find_spec(module):
+            reply: dict[str, Any] = yield from importlib.import_module(module).handle(self, process, **arguments)
+            return reply
+        if process is None:
+            raise LoaderscopeError(f"{action!r} is not a request. Use the same loaderscope version as the job.")
+        answer = yield from self.ask(process, action, _PASSED_ON_SECONDS, **arguments)
+        if answer is None:
+            why = "has ended" if process.ended else f"did not answer within {words.duration(_PASSED_ON_SECONDS)}"
+            raise LoaderscopeError(f"{process.name.capitalize()} {why}. `loaderscope stacks` shows what the job does.")
+        return answer

@@ -1,0 +1,103 @@
+"""The job's GPUs, through NVML. What NVML cannot tell is a gap with a reason."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import pynvml
+
+from loaderscope.records import GAP, GpuRow
+
+
+class Device(NamedTuple):
+    gpu: int
+    name: str
+    uuid: str
+    handle: Any
+
+
+def _ask(query: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+class Gpus:
+    def __init__(self) -> None:
+        self.gaps: dict[str, str] = {}
+        self.devices: list[Device] = []
+        self._all: list[Device] = []
+        self._in_use: set[int] = set()
+        try:
+            pynvml.nvmlInit()
+            handles = [_ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(pynvml.nvmlDeviceGetCount())]
+        except pynvml.NVMLError as error:
+            missing = error.value in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+            self.gaps["gpu"] = "No NVIDIA driver was found on this node." if missing else f"NVML failed: {error}."
+            return
+        for index, handle in enumerate(handles):
+            if handle is not None:
+                name, uuid = (_ask(query, handle) for query in (pynvml.nvmlDeviceGetName, pynvml.nvmlDeviceGetUUID))
+                self._all.append(Device(index, name or "GPU", uuid or "", handle))
+        if not self._all:
+            self.gaps["gpu"] = "The NVIDIA driver reports no GPU that this job may use."
+
+    def include(self, visible: str | None, pci_order: bool) -> None:
+        """Add the GPUs that a process with this CUDA_VISIBLE_DEVICES can see."""
+        if not self._all:
+            return
+        chosen = list(self._all) if visible is None else []
+        for entry in map(str.strip, visible.split(",")) if visible else ():
+            if entry.isdecimal() and not pci_order and len({device.name for device in self._all}) > 1:
+                self.gaps["gpu choice"] = "The GPUs differ and CUDA_DEVICE_ORDER is not PCI_BUS_ID, so all are shown."
+                chosen = list(self._all)
+                break
+            matching = [device for device in self._all if self._matches(device, entry)]
+            if len(matching) != 1:
+                break  # as CUDA does, ignore everything from an invalid entry on
+            chosen += matching
+        self.devices = [device for device in self._all if device in chosen or device in self.devices]
+        if self.devices:
+            self.gaps.pop("gpu", None)
+        else:
+            self.gaps["gpu"] = f"CUDA_VISIBLE_DEVICES={visible!r} leaves the job no GPU."
+
+    def _matches(self, device: Device, entry: str) -> bool:
+        if entry.isdecimal():
+            return self._all.index(device) == int(entry)
+        if not entry.startswith("MIG-"):
+            return entry.startswith("GPU-") and device.uuid.startswith(entry)
+        slices = range(_ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, device.handle) or 0)
+        handles = [_ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, device.handle, index) for index in slices]
+        uuids = [_ask(pynvml.nvmlDeviceGetUUID, handle) or "" for handle in handles if handle is not None]
+        return entry.startswith(f"MIG-{device.uuid}/") or any(uuid.startswith(entry) for uuid in uuids)
+
+    def sample(self, now: float, pids: Collection[int]) -> tuple[list[GpuRow], dict[int, float]]:
+        """A row for each GPU, and the GPU memory of each of the job's processes that NVML lists."""
+        rows, by_process = [], {}
+        for device in self.devices:
+            processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, device.handle) or []
+            ours = {each.pid: each.usedGpuMemory or GAP for each in processes if each.pid in pids}
+            for pid, used in ours.items():
+                by_process[pid] = by_process.get(pid, 0.0) + used
+                self._in_use.add(device.gpu)
+            if processes and not self._in_use:
+                self.gaps["gpu processes"] = (
+                    "NVML lists no process of this job. In a container it uses the host's pids."
+                )
+            memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, device.handle)
+            sizes = (memory.used, memory.total) if memory else (GAP, GAP)
+            rows.append(GpuRow(now, device.gpu, self._utilisation(device), *sizes, sum(ours.values()) or GAP))
+        # Once the job shows up on some GPUs, the others are somebody else's.
+        return [row for row in rows if row.gpu in self._in_use or not self._in_use], by_process
+
+    def _utilisation(self, device: Device) -> float:
+        try:
+            return float(pynvml.nvmlDeviceGetUtilizationRates(device.handle).gpu / 100)
+        except pynvml.NVMLError as error:
+            is_mig = (_ask(pynvml.nvmlDeviceGetMigMode, device.handle) or [0])[0]
+            why = "it is split with MIG, which has no such figure" if is_mig else f"NVML says: {error}"
+            self.gaps["gpu utilisation"] = f"GPU {device.gpu} has no utilisation: {why}."
+            return GAP

@@ -1,0 +1,1 @@
+"""One module for each request that the collector handles itself. See `desk.py`."""

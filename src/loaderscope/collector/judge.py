@@ -1,0 +1,51 @@
+"""Running the rules on the live job, and publishing what they find."""
+
+from __future__ import annotations
+
+import traceback
+from typing import Any
+
+from loaderscope.collector.budget import Budget
+from loaderscope.collector.job import Job
+from loaderscope.collector.probes import Probes
+from loaderscope.diagnosis import rules
+from loaderscope.diagnosis.finding import Finding
+from loaderscope.diagnosis.forecast import Forecast
+
+_REFRESH_SHARE, _LONGEST_REFRESH = 0.05, 600.0
+
+
+class Judge:
+    def __init__(self, job: Job, probes: Probes) -> None:
+        self._job, self._probes, self._recorder = job, probes, job.recorder
+        self._budget = Budget(share=0.002, burst=1.0)
+        self._published: list[Finding] = []
+        self._published_at = self._changed_at = 0.0
+        self.forecast = Forecast()
+
+    def consider(self, *, last: bool = False) -> None:
+        if not last and not self._budget.allows():
+            return
+        evidence = self._job.evidence
+        evidence.now = now = self._recorder.now()
+        try:
+            with self._budget.spending():
+                findings, probes, self.forecast = rules.judge(evidence)
+        except (ArithmeticError, LookupError, TypeError, ValueError):  # a fault in a rule must not end the recording
+            self._recorder.gap("findings", f"A rule failed, so findings may be missing: {traceback.format_exc(-1)}")
+            return
+        for probe in () if last else probes:
+            self._probes.wish(probe)
+        changed = _gist(findings) != _gist(self._published)
+        self._changed_at = now if changed else self._changed_at
+        # The figures in a finding's text move all the time. They are stored ever more rarely.
+        pause = min(max(2.0, (now - self._changed_at) * _REFRESH_SHARE), _LONGEST_REFRESH)
+        if changed or (findings != self._published and (last or now > self._published_at + pause)):
+            self._published, self._published_at = findings, now
+            self._recorder.event("findings", findings=[finding.as_json() for finding in findings])
+            for finding in (finding for finding in findings if finding.severity != "note" and not last):
+                self._recorder.say_once(finding.cause, finding.one_line())
+
+
+def _gist(findings: list[Finding]) -> list[Any]:
+    return [(finding.cause, finding.severity, finding.culprit) for finding in findings]

@@ -1,0 +1,95 @@
+"""Starting a collector for a job, and telling it how the job ended."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import loaderscope
+from loaderscope import records
+from loaderscope.collector import spool as spools
+from loaderscope.collector.spool import Spool
+from loaderscope.store import files
+
+_PROGRAM = "import sys; sys.path[:] = sys.path[1:] + sys.argv[1:2]; from loaderscope.collector.main import main; main()"
+
+
+def status_of(code: int) -> str:
+    return "killed" if code < 0 else "failed" if code else "finished"
+
+
+def own_environment() -> dict[str, str]:
+    """For a process of ours that a job starts: it is not hooked, and not counted as part of the job."""
+    dropped = (records.SPOOL_VARIABLE, records.FIX_VARIABLE)
+    return {name: value for name, value in os.environ.items() if name not in dropped} | {records.OURS_VARIABLE: "1"}
+
+
+class Recording:
+    """Make one before the job starts, so that the hook finds its spool. Then `start` it with the job's pid."""
+
+    def __init__(self, node: Path) -> None:
+        self.node = node
+        self._spool: Spool | None = Spool.create(node)
+        self.spool = self._spool.path
+        self._collector: subprocess.Popen[bytes] | None = None
+
+    def start(self, pid: int, *, mode: str, memory_limit: int | None = None, quiet: bool = False) -> None:
+        """In the mode "run", the caller must `finish` with the exit code. `quiet` keeps warnings off standard error."""
+        settings = {"spool": self.spool, "node": str(self.node), "pid": pid, "mode": mode, "limit": memory_limit}
+        settings |= {"quiet": quiet, "starter": os.getpid()}
+        self._collector = subprocess.Popen(
+            [sys.executable, "-c", _PROGRAM, str(Path(loaderscope.__file__).parent.parent), json.dumps(settings)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL if quiet else None,
+            env=own_environment(),
+            cwd="/",
+            start_new_session=True,
+        )
+        if mode == "watch":
+            self._collector.wait()  # it has forked, so that the job gains no child
+        else:
+            with contextlib.suppress(OSError):
+                spools.claim(self.spool, self._collector.pid)
+
+    def release(self) -> None:
+        """Let go of the pipe. Somebody else must hold it open by now, or what is in it is lost."""
+        if self._spool is not None:
+            self._spool.close(remove=False)
+            self._spool = None
+
+    def finish(self, code: int | None, patience: float = 5.0) -> bool:
+        """End the recording, with the job's exit code or None if it runs on. True once the collector has ended."""
+        deadline = time.monotonic() + patience
+        while not spools.tell(self.spool, "finish", code=code) and self._is_collecting(deadline):
+            time.sleep(0.005)
+        while self._is_collecting(deadline) and not os.path.exists(os.path.join(self.spool, "lingering")):
+            time.sleep(0.005)
+        self.release()
+        ended = not spools.is_owned(self.spool)
+        if ended or self._collector is None:
+            shutil.rmtree(self.spool, ignore_errors=True)
+        if code is not None and not os.path.exists(os.path.join(self.spool, "lingering")):
+            # On a thread, in case the folder's file system has stalled.
+            writing = threading.Thread(target=self._record_exit, args=(code,), daemon=True)
+            writing.start()
+            writing.join(1)
+        if ended and self._collector is not None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._collector.wait(1)
+        return ended
+
+    def _is_collecting(self, deadline: float) -> bool:
+        return self._collector is not None and spools.is_owned(self.spool) and time.monotonic() < deadline
+
+    def _record_exit(self, code: int) -> None:
+        verdict = {"kind": "end", "time": time.time(), "status": status_of(code), "code": code}
+        with contextlib.suppress(OSError):
+            files.write_object(self.node / "exit.json", verdict)

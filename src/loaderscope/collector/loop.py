@@ -1,0 +1,146 @@
+"""The collector's life: listen, sample, judge and write, until the job has ended."""
+
+from __future__ import annotations
+
+import contextlib
+import select
+import time
+from pathlib import Path
+
+from loaderscope import records
+from loaderscope.collector import spool as spools
+from loaderscope.collector.deaths import Coroner
+from loaderscope.collector.desk import Desk
+from loaderscope.collector.job import Job, Message
+from loaderscope.collector.judge import Judge
+from loaderscope.collector.launch import status_of
+from loaderscope.collector.node import Node
+from loaderscope.collector.probes import Probes
+from loaderscope.collector.processes import Processes
+from loaderscope.collector.recorder import Recorder
+from loaderscope.collector.spool import Spool
+from loaderscope.store import identity
+
+_CLOSE_LOOK_SECONDS = 60.0
+_LAUNCHER_PATIENCE = 3.0
+
+
+class Collector:
+    def __init__(self, spool: Spool, recorder: Recorder, pid: int, mode: str, limit: int | None, starter: int) -> None:
+        self._spool, self._recorder, self._mode = spool, recorder, mode
+        self._starter = (starter, identity.start_of(starter))
+        self._processes = Processes(recorder, pid)
+        self._job = Job(recorder, self._processes)
+        self._desk = Desk(self._job, spool)
+        self._node = Node(self._job, spool.path, limit)
+        self._probes = Probes(self._desk)
+        self._judge = Judge(self._job, self._probes)
+        self._coroner = Coroner(self._desk)
+        self._finish: Message | None = None
+        self._began = self._paced_at = recorder.now()
+        self._rounds = 0
+
+    def run(self) -> None:
+        next_round = 0.0
+        while True:
+            self._listen()
+            if self._is_over():
+                break
+            if time.monotonic() >= next_round:
+                interval = self._interval()
+                next_round = time.monotonic() + interval
+                self._round(interval)
+            self._desk.work()
+            self._sleep(next_round)
+        self._close()
+
+    def _interval(self) -> float:
+        is_young = self._recorder.now() - self._began < _CLOSE_LOOK_SECONDS
+        return 0.5 if is_young and len(self._processes.live) <= 12 else 1.0
+
+    def _sleep(self, until: float) -> None:
+        """The pipe is emptied on a timer: waking for each frame would cost the job a context switch per batch."""
+        root = self._processes.root
+        is_filling = self._spool.last_read > spools.CAPACITY // 32
+        pause = 0.01 if is_filling or root.ended else 0.05 if self._desk.awaited else 0.25
+        ready = select.select(
+            [] if root.pidfd is None else [root.pidfd], [], [], max(0, min(pause, until - time.monotonic()))
+        )
+        if ready[0] or root.pidfd is None:
+            self._processes.count(root)
+
+    def _listen(self) -> None:
+        for kind, pid, body in self._spool.frames():
+            if kind == records.MESSAGE_END_FRAME and body["kind"] == "finish":
+                self._finish = body
+            else:
+                self._job.take(kind, pid, body)
+
+    def _is_over(self) -> bool:
+        root = self._processes.root
+        if self._finish is not None and self._finish["code"] is None:
+            return True
+        if self._finish is not None:
+            root.exit_code = self._finish["code"]
+            self._processes.count(root)
+        if self._mode == "attach" and identity.start_of(self._starter[0]) != self._starter[1]:
+            return True
+        if root.ended is None:
+            return False
+        awaits_code = self._mode == "run" and self._finish is None and root.exit_code is None
+        if awaits_code and self._recorder.now() < root.ended + _LAUNCHER_PATIENCE:
+            return False
+        trainers = [each for each in self._processes.live.values() if each.role == "trainer" and not each.goodbye]
+        if not any([self._processes.count(trainer) for trainer in trainers]):  # noqa: C419 - each must be read
+            return True
+        with contextlib.suppress(OSError):  # a trainer has outlived the command; the launcher need not wait
+            Path(self._spool.path, "lingering").touch()
+        time.sleep(0.1)
+        return False
+
+    def _round(self, interval: float) -> None:
+        self._rounds += 1
+        self._processes.discover(below_workers=self._rounds % 16 == 0)
+        self._processes.sample(interval)
+        row = self._node.sample(self._judge.forecast)
+        self._coroner.oom_counts.append((row.time, row.oom_kills))
+        self._coroner.look_into_ends()
+        if row.time >= self._paced_at + 0.9:
+            self._close_second()
+        self._probes.routine()
+        self._judge.consider()
+        self._recorder.flush()
+        self._node.sample_gpus()
+
+    def _close_second(self, *, last: bool = False) -> None:
+        self._paced_at = self._recorder.now()
+        for pace in self._job.paces.values():
+            pace.close_second(self._paced_at)
+            pace.save_waits(last=last)
+
+    def _close(self) -> None:
+        for process in list(self._processes.live.values()):
+            self._processes.count(process)
+        self._listen()
+        self._coroner.oom_counts.append((self._recorder.now(), self._node.oom_kills()))
+        self._coroner.look_into_ends()
+        self._desk.closing = True
+        for _ in range(100):
+            self._desk.work()
+            if not self._desk.is_busy:
+                break
+        for loader in self._job.evidence.loaders:
+            loader.active = False
+        self._close_second(last=True)
+        self._judge.consider(last=True)
+        totals = {"peak_total": self._node.peak_total, "batches": self._job.batches}
+        self._recorder.event("end", None, status=self._status(), code=self._processes.root.exit_code, **totals)
+        self._recorder.flush(last=True)
+
+    def _status(self) -> str:
+        root = self._processes.root
+        if root.ended is None:
+            return "finished"  # the recording was stopped, and the job runs on
+        if root.exit_code is not None:
+            return status_of(root.exit_code)
+        return root.goodbye or "lost"

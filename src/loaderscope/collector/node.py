@@ -1,0 +1,108 @@
+"""Sampling the node as a whole: the job's total against its limit, shared memory, and the GPUs."""
+
+from __future__ import annotations
+
+import collections
+import math
+import os
+
+from loaderscope import records, words
+from loaderscope.collector import limits, procfs, shared_memory
+from loaderscope.collector.budget import Budget
+from loaderscope.collector.gpu import Gpus
+from loaderscope.collector.job import Job
+from loaderscope.diagnosis.forecast import Forecast
+from loaderscope.records import GAP, NodeRow
+
+_SETTINGS_SECONDS = 15.0
+_SHARED_SECONDS = 20.0
+
+
+class Node:
+    def __init__(self, job: Job, spool: str, memory_limit: int | None) -> None:
+        self._job, self._spool, self._recorder = job, spool, job.recorder
+        root = job.processes.root.pid
+        self._environment = procfs.environment(root) or dict(os.environ)
+        self._allowance = limits.Allowance(root, self._environment, memory_limit)
+        self._limit: limits.Limit | None = None
+        self._cores = self._settings_at = self._shared_at = self._gpus_at = 0.0
+        self._shared, self._shared_sign = GAP, (GAP, GAP)
+        self._shared_budget = Budget(share=0.002, burst=1.0)
+        self._gpus: Gpus | None = None
+        self._announced: list[int] = []
+        self.peak_total: float | None = None
+
+    def sample(self, forecast: Forecast) -> NodeRow:
+        now, processes = self._recorder.now(), self._job.processes
+        limit = self._read_settings(now)
+        usage, (shm_used, shm_size) = self._allowance.usage(limit), limits.dev_shm()
+        self._read_shared(now, shm_used)
+        diluted = processes.is_diluted()
+        total = processes.anonymous_total(diluted) + self._shared
+        resident = [process.counters.rss for process in processes.live.values() if process.counters]
+        outside = usage.used - total
+        row = NodeRow(
+            *(now, total, sum(filter(math.isfinite, resident)) or GAP, self._shared, usage.cache, limit.bytes),
+            *(0 if outside < 0 else outside, shm_used, shm_size, usage.oom_kills, self._cores, diluted),
+            *(GAP if value is None else value for value in forecast),
+        )
+        self._recorder.add(records.NODE, row)
+        if total > (self.peak_total or 0):
+            self.peak_total = total
+        if not diluted and math.isfinite(total):
+            self._job.evidence.node.add(row)
+        return row
+
+    def oom_kills(self) -> float:
+        return self._allowance.oom_kills()
+
+    def _read_settings(self, now: float) -> limits.Limit:
+        if self._limit is None or (now > self._settings_at + _SETTINGS_SECONDS and not self._job.processes.root.ended):
+            limit, self._cores, self._settings_at = self._allowance.limit(), self._allowance.cores(), now
+            if limit != self._limit:
+                self._limit, evidence = limit, self._job.evidence
+                evidence.limit_source, evidence.scheduler = limit.source, self._allowance.scheduler
+                described = {"bytes": words.known(limit.bytes), "source": limit.source, "scheduler": evidence.scheduler}
+                self._recorder.event("limit", None, **described)
+        return self._limit
+
+    def _read_shared(self, now: float, shm_used: float) -> None:
+        processes = self._job.processes
+        mapped = {pid: each.counters.mapped_shared for pid, each in processes.live.items() if each.counters}
+        sign = (shm_used, sum(mapped.values()))
+        unchanged = sign == self._shared_sign and now < self._shared_at + _SHARED_SECONDS
+        if not processes.has_proc or unchanged or not self._shared_budget.allows():
+            return
+        with self._shared_budget.spending():
+            segments = shared_memory.segments(mapped, self._spool)
+        self._shared, self._shared_sign, self._shared_at = sum(each.size for each in segments), sign, now
+        made: collections.Counter[int | None] = collections.Counter()
+        for segment in segments:
+            made[segment.maker] += segment.size
+        for loader in self._job.evidence.loaders:
+            if loader.live_workers and (pace := self._job.paces.get(loader.key)):
+                loader.in_flight_bytes.add((now, pace.received, sum(made[each.pid] for each in loader.workers)))
+
+    def sample_gpus(self) -> None:
+        now, job = self._recorder.now(), self._job
+        if now < self._gpus_at + 0.9:
+            return
+        self._gpus_at, self._gpus = now, self._gpus or Gpus()
+        # What a trainer says of itself is better than how the job was started: a script may set the variable.
+        if job.visible_gpus:
+            self._gpus.devices = []
+        for visible in job.visible_gpus or [self._environment.get("CUDA_VISIBLE_DEVICES")]:
+            self._gpus.include(visible, self._environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID")
+        if (chosen := [device.gpu for device in self._gpus.devices]) != self._announced:
+            devices = [{"gpu": each.gpu, "name": each.name, "uuid": each.uuid} for each in self._gpus.devices]
+            self._announced = chosen
+            self._recorder.event("gpus", devices=devices)
+        rows, by_process = self._gpus.sample(now, job.processes.live)
+        for row in rows:
+            self._recorder.add(records.GPU, row)
+        if busy := [row.utilisation for row in rows if math.isfinite(row.utilisation)]:
+            job.evidence.gpu_utilisation.append(sum(busy) / len(busy))
+        for pid, process in job.processes.live.items():
+            process.gpu_memory = by_process.get(pid, GAP)
+        for what, why in self._gpus.gaps.items():
+            self._recorder.gap(what, why)

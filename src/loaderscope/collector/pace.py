@@ -1,0 +1,85 @@
+"""Joining a loader's waits with its workers' fetches, into a row per batch and a row per second."""
+
+from __future__ import annotations
+
+import collections
+import math
+
+from loaderscope import records
+from loaderscope.collector.recorder import Recorder
+from loaderscope.diagnosis.evidence import Loader
+from loaderscope.records import GAP, BatchRow, Histogram, PaceRow
+
+_MOST_UNCLAIMED = 4096
+
+
+class Pace:
+    def __init__(self, loader: Loader, recorder: Recorder) -> None:
+        self.loader, self._recorder = loader, recorder
+        self.received = 0
+        self._finished: dict[int, collections.deque[tuple[float, float, float]]] = {}
+        self._batches: list[BatchRow] = []
+        self._since = recorder.now()
+        self._waits = Histogram()
+        self._saved = 0
+
+    def new_epoch(self, at: float, *, new_workers: bool) -> None:
+        if new_workers:
+            self._finished.clear()
+        if not self._batches:
+            self._since = at
+
+    def fetched(self, worker: int, at: float, fetch: float, collate: float, *, restarted: bool) -> None:
+        """`restarted` marks a persistent worker's first fetch of an epoch: what it made before was thrown away."""
+        if restarted or worker not in self._finished:
+            self._finished[worker] = collections.deque(maxlen=_MOST_UNCLAIMED)
+        if not math.isnan(fetch):
+            self._finished[worker].append((at, fetch, collate))
+
+    def batch(self, worker: int, asked: float, wait: float, step: float, fetch: float, collate: float) -> None:
+        ready = -1 if self.loader.settings["num_workers"] else 0
+        if not self._finished.get(worker):
+            waiting = [(finished[0][0], number) for number, finished in self._finished.items() if finished]
+            worker = min(waiting)[1] if waiting else -1
+        if worker >= 0:
+            finished_at, fetch, collate = self._finished[worker].popleft()
+            ready = int(finished_at <= asked)
+        row = BatchRow(asked + wait, self.loader.key, worker, ready, math.isnan(step), wait, step, fetch, collate)
+        self._recorder.add(records.BATCH, row)
+        self._batches.append(row)
+        self._waits.add(wait)
+        self.received += 1
+
+    def close_second(self, now: float) -> None:
+        """While an epoch is under way, a second without batches is a row too."""
+        batches, self._batches = self._batches, []
+        if batches or self.loader.active:
+            row = self._summary(batches, now)
+            self._recorder.add(records.PACE, row)
+            if batches:
+                self.loader.pace.append(row)
+                self.loader.slowest_wait = max([self.loader.slowest_wait, *(b.wait for b in batches if not b.first)])
+        self._since = now
+
+    def _summary(self, batches: list[BatchRow], now: float) -> PaceRow:
+        waits, steps = sorted(b.wait for b in batches), sorted(b.step for b in batches if not b.first)
+        unready = [batch.wait for batch in batches if batch.ready == 0 and not batch.first]
+        timed = [batch for batch in batches if not math.isnan(batch.fetch)]
+        return PaceRow(
+            *(now, self.loader.key, max(now - self._since, 1e-3), len(batches), len(unready)),
+            *(sum(waits), sum(unready), sum(steps)),
+            sum(batch.fetch for batch in timed) / len(timed) if timed else GAP,
+            sum(batch.collate for batch in timed) / len(timed) if timed else GAP,
+            *_percentiles(waits),
+            *_percentiles(steps),
+        )
+
+    def save_waits(self, *, last: bool = False) -> None:
+        """Each time the count has grown by a tenth, so a week's run stores a few dozen."""
+        if self.received > (self._saved if last else max(1000, self._saved * 1.1)):
+            self._saved = self.received
+            self._recorder.event("waits", loader=self.loader.key, bins=sorted(self._waits.bins.items()))
+
+
+def _percentiles(ordered: list[float]) -> list[float]:
+    return [ordered[math.ceil(share * len(ordered)) - 1] if ordered else GAP for share in (0.5, 0.95, 0.99)]

@@ -1,0 +1,217 @@
+"""Finding the job's processes and sampling them, the costly reads within a budget."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import itertools
+import math
+import os
+from dataclasses import dataclass
+
+from loaderscope import records
+from loaderscope.collector import procfs
+from loaderscope.collector.budget import Budget
+from loaderscope.collector.procfs import Counters, Detail, Gone
+from loaderscope.collector.recorder import Recorder
+from loaderscope.diagnosis.evidence import Member, Vitals
+from loaderscope.records import GAP, ProcessRow
+
+_SAMPLES_PER_SECOND = 16
+_MOST_PIDFDS = 400
+_MOST_PROCESSES = 4096
+_CLOSELY_FOLLOWED = 3
+
+
+@dataclass(eq=False)
+class Tracked(Member):
+    """A member, with what the collector needs to keep watching it."""
+
+    counters: Counters | None = None
+    counted_at: float = 0
+    cpu: float = GAP
+    detail: Detail | None = None
+    detail_at: float = 0
+    gpu_memory: float = GAP
+    pidfd: int | None = None
+    executable: str | None = None
+    listener: tuple[int | None, int] | None = None
+    """The signal that dumps its stacks, and the helper thread to aim it at."""
+    heard: float = 0
+    goodbye: str | None = None
+    exit_code: int | None = None
+
+
+class Processes:
+    def __init__(self, recorder: Recorder, root: int) -> None:
+        self._recorder = recorder
+        self.has_proc = procfs.available()
+        if self.has_proc:
+            self._counters, self._children = procfs.counters, procfs.children
+        else:
+            from loaderscope.collector import portable
+
+            self._counters, self._children = portable.counters, portable.children
+            recorder.gap("memory detail", "This system has no /proc, so only RSS is known, and no total.")
+        self.live: dict[int, Tracked] = {}
+        self.ended: list[Tracked] = []
+        """Those whose end the loop has yet to look into."""
+        self.recent: collections.OrderedDict[int, Tracked] = collections.OrderedDict()
+        """The last ones to end, since their messages can arrive late."""
+        self.snapshots: set[int] = set()
+        self._strangers: set[int] = {os.getpid()}
+        self._keys = itertools.count()
+        self._details = Budget(share=0.004, burst=2.0)
+        self._changed_at = 0.0
+        self.root = self.get(root)
+
+    def get(self, pid: int, at: float | None = None, *, fresh: bool = False) -> Tracked:
+        """The process with this pid, added if it is new. With `fresh`, an ended one from before `at` is another."""
+        known = self.live.get(pid) or self.recent.get(pid)
+        if known is not None and not (fresh and known.ended is not None and known.ended < (at or 0)):
+            return known
+        now = self._recorder.now()
+        process = self.live[pid] = Tracked(next(self._keys), pid, at or now)
+        if len(self.live) < _MOST_PIDFDS:
+            process.pidfd = procfs.open_pidfd(pid)
+        self._changed_at = now
+        self.describe(process)
+        return process
+
+    def describe(self, process: Tracked) -> None:
+        self._recorder.event(
+            "process",
+            process.started,
+            process=process.key,
+            pid=process.pid,
+            role=process.role,
+            rank=process.rank,
+            loader=process.loader and process.loader.key,
+            worker=process.worker,
+            hooked=process.hooked,
+            executable=process.executable if process.role == "trainer" else None,
+        )
+
+    def discover(self, *, below_workers: bool) -> None:
+        parents = [pid for pid, process in self.live.items() if below_workers or process.role != "worker"]
+        while parents and len(self.live) < _MOST_PROCESSES:
+            for pid in self._children(parents.pop()):
+                if pid not in self.live and pid not in self._strangers and pid not in self.snapshots:
+                    self._adopt(pid, parents)
+
+    def _adopt(self, pid: int, parents: list[int]) -> None:
+        if records.OURS_VARIABLE in procfs.environment(pid).keys() - procfs.environment(self.root.pid).keys():
+            self._strangers.add(pid)
+            return
+        with contextlib.suppress(Gone):
+            self._counters(pid)
+            self.get(pid, self._recorder.now(), fresh=True)
+            parents.append(pid)
+
+    def sample(self, interval: float) -> None:
+        """Read the processes that are due. With many of them, each is read less often."""
+        now = self._recorder.now()
+        period = max(interval, len(self.live) / _SAMPLES_PER_SECOND)
+        waiting = sorted(self.live.values(), key=lambda process: process.counted_at)
+        unread = sum(process.counters is None for process in waiting)
+        due = [each for each in waiting[: unread + math.ceil(len(waiting) * interval / period)] if self.count(each)]
+        for process in self._detail_order(due, now):
+            if self.has_proc and self._details.allows():
+                with self._details.spending():
+                    self._read_detail(process)
+        for process in due:
+            row = self._row(process, now)
+            process.rows.add(row)
+            self._recorder.add(records.PROCESS, row)
+
+    def _detail_order(self, due: list[Tracked], now: float) -> list[Tracked]:
+        """The stalest first, where a value of one of the largest processes ages faster."""
+        sizes = sorted((each.detail.private for each in self.live.values() if each.detail), reverse=True)
+        large = min(sizes[:_CLOSELY_FOLLOWED], default=0)
+        return sorted(due, key=lambda p: (p.detail_at - now) * (8 if p.detail and p.detail.private >= large else 1))
+
+    def _read_detail(self, process: Tracked) -> None:
+        detail = procfs.detail(process.pid)
+        if detail is not None:
+            process.detail, process.detail_at = detail, self._recorder.now()
+        elif not process.detail and not os.access(f"/proc/{process.pid}/fd", os.R_OK) and self.count(process):
+            self._recorder.gap("memory detail", "The kernel does not let this user read a process's smaps.")
+
+    def count(self, process: Tracked) -> bool:
+        """Read a process's counters. False when it has ended."""
+        now, before = self._recorder.now(), process.counters
+        if process.ended is not None:
+            return False
+        try:
+            counters = self._counters(process.pid)
+            if before is not None and counters.start != before.start:
+                raise Gone
+        except Gone as gone:
+            self._end(process, gone.code, now)
+            return False
+        if before is None:
+            process.descriptor_limit = procfs.descriptor_limit(process.pid)
+        elif now - process.counted_at < 0.2:
+            return True  # too soon to tell its use of the CPU
+        else:
+            process.cpu = (counters.cpu_seconds - before.cpu_seconds) / (now - process.counted_at)
+        process.counters, process.counted_at = counters, now
+        return True
+
+    def _end(self, process: Tracked, code: int | None, now: float) -> None:
+        if process.pidfd is not None:
+            code = procfs.reaped_exit_code(process.pidfd) if code is None else code
+            os.close(process.pidfd)
+        process.pidfd, process.ended, self._changed_at = None, now, now
+        process.exit_code = code if process.exit_code is None else process.exit_code
+        self.recent[process.pid] = self.live.pop(process.pid)
+        if len(self.recent) > 256:
+            self.recent.popitem(last=False)
+        self.ended.append(process)
+        self._recorder.event("exit", process=process.key)
+
+    def _row(self, process: Tracked, now: float) -> ProcessRow:
+        counters, detail, fetch = process.counters, process.detail or Detail(GAP, GAP, GAP, GAP), process.fetch
+        assert counters is not None
+        vitals = process.vitals.items[-1] if process.vitals.items else Vitals(now, GAP)
+        return ProcessRow(
+            *(now, process.key, counters.rss, counters.anonymous, counters.cache),
+            *(detail.private, detail.anonymous - detail.private, detail.pss, detail.pss_anonymous),
+            max(0, now - process.detail_at) if process.detail else GAP,
+            *(process.cpu, counters.disk_read, counters.all_read, counters.descriptors, counters.threads),
+            *(vitals.malloc_used, vitals.malloc_free, vitals.arrow_pool, process.gpu_memory),
+            process.fetched if process.hooked else GAP,
+            max(0, now - fetch.since) if fetch else GAP,
+            fetch.indices[0] if fetch and fetch.indices else GAP,
+        )
+
+    def is_diluted(self) -> bool:
+        """While a snapshot of the trainer lives, it takes a share of the job's PSS."""
+        for pid in list(self.snapshots):
+            try:
+                self._counters(pid)
+            except Gone:
+                self.snapshots.discard(pid)
+                self._changed_at = self._recorder.now()
+        return bool(self.snapshots)
+
+    def anonymous_total(self, diluted: bool) -> float:
+        """The sum of `Pss_Anon`, brought up to date by the cheap counter.
+
+        Shares read before a fork or an exit no longer add up. Then it is each trainer's whole anonymous memory plus
+        the private memory of the others.
+        """
+        read = [process for process in self.live.values() if process.counters is not None]
+        shares_add_up = not diluted and all(process.detail_at >= self._changed_at for process in read)
+        total = 0.0 if read else GAP
+        for process in read:
+            assert process.counters is not None
+            if not shares_add_up and (process.role == "trainer" or process is self.root):
+                total += process.counters.anonymous
+            elif process.detail is None:
+                total += GAP if process.role == "worker" else process.counters.anonymous
+            else:
+                own = process.detail.pss_anonymous if shares_add_up else process.detail.private
+                newer = process.counted_at > process.detail_at
+                total += own + (process.counters.anonymous - process.detail.anonymous if newer else 0)
+        return total

@@ -1,0 +1,72 @@
+"""The collector's clock, and its way out: to the run folder and to the job's standard error."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import time
+from pathlib import Path
+from typing import Any
+
+from loaderscope import words
+from loaderscope.errors import UsageError
+from loaderscope.store import identity
+from loaderscope.store.requests import REPLIES, REQUESTS
+from loaderscope.store.writer import DEFAULT_DISK_CAP, NodeWriter
+
+DISK_CAP_VARIABLE = "LOADERSCOPE_DISK_CAP"
+_SKEW_WORTH_CORRECTING = 1.0
+
+
+def disk_cap() -> int:
+    try:
+        return words.parse_size(os.environ.get(DISK_CAP_VARIABLE) or DEFAULT_DISK_CAP)
+    except UsageError as error:
+        raise UsageError(f"{DISK_CAP_VARIABLE}: {error}") from None
+
+
+class Recorder:
+    def __init__(self, folder: Path, *, quiet: bool = False) -> None:
+        self.folder, self._quiet = folder, quiet
+        self._writer = NodeWriter(folder, disk_cap())
+        self.add = self._writer.add
+        self._gaps: dict[str, str] = {}
+        self._said: set[str] = set()
+        # Wall time is fixed once and then follows the monotonic clock, so a jump of the clock moves nothing.
+        self.epoch = time.time() - time.monotonic()
+        with contextlib.suppress(OSError):
+            (folder / REPLIES).mkdir(mode=0o700, exist_ok=True)
+            before = time.time()
+            (folder / REQUESTS).mkdir(mode=0o700)
+            # Nodes that share a folder agree on its server's clock, however their own are skewed.
+            stamped = (folder / REQUESTS).stat().st_mtime
+            if not before - _SKEW_WORTH_CORRECTING < stamped < time.time() + _SKEW_WORTH_CORRECTING:
+                self.epoch += stamped - time.time()
+        pid = os.getpid()
+        self.event("collector", pid=pid, started=identity.start_of(pid), machine=identity.this_machine())
+
+    def now(self) -> float:
+        return self.epoch + time.monotonic()
+
+    def event(self, kind: str, time: float | None = None, **fields: Any) -> None:
+        self._writer.event({"kind": kind, "time": round(time or self.now(), 4), **fields})
+
+    def gap(self, what: str, why: str) -> None:
+        if self._gaps.get(what) != why:
+            self._gaps[what] = why
+            self.event("gap", what=what, why=why)
+
+    def say_once(self, topic: str, text: str) -> None:
+        if topic not in self._said and not self._quiet:
+            self._said.add(topic)
+            with contextlib.suppress(OSError):
+                if select.select([], [2], [], 0)[1]:
+                    os.write(2, f"loaderscope: {words.printable(text)[:1000]}\n".encode(errors="replace"))
+
+    def flush(self, *, last: bool = False) -> None:
+        try:
+            (self._writer.close if last else self._writer.flush)()
+        except OSError as error:
+            self.say_once("disk", f"cannot write to {self.folder}: {error.strerror}. The job runs on, unrecorded.")
+            self.gap("disk", f"For a time the run folder could not be written ({error.strerror}).")

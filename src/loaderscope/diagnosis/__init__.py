@@ -1,0 +1,1 @@
+"""From what was measured to findings. The rules are pure functions that need only the standard library."""

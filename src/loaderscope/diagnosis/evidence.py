@@ -1,0 +1,184 @@
+"""What the rules may look at: a bounded summary of one node's job, which the collector keeps up to date."""
+
+from __future__ import annotations
+
+import collections
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from loaderscope.diagnosis.finding import Finding
+from loaderscope.records import GAP, Event, NodeRow, PaceRow, ProcessRow
+
+Item = TypeVar("Item")
+
+
+class Series(Generic[Item]):
+    """Evenly thinned to stay short, however long the job runs. The first and the newest item are always there."""
+
+    def __init__(self, most: int = 96) -> None:
+        self.items: list[Item] = []
+        self._most, self._stride, self._since_kept = most, 1, 0
+
+    def add(self, item: Item) -> None:
+        if self._since_kept:
+            self.items.pop()
+        self.items.append(item)
+        self._since_kept = (self._since_kept + 1) % self._stride
+        if not self._since_kept and len(self.items) > self._most:
+            self.items, self._stride = self.items[::2], self._stride * 2
+
+
+class Vitals(NamedTuple):
+    time: float
+    anonymous: float
+    malloc_used: float = GAP
+    malloc_free: float = GAP
+    arrow_pool: float = GAP
+    python_blocks: float = GAP
+
+
+class Result(NamedTuple):
+    """What a probe found, and the process's last row when it did."""
+
+    time: float
+    row: ProcessRow
+    found: dict[str, Any]
+
+
+class Fetch(NamedTuple):
+    since: float
+    indices: tuple[int, ...]
+    size: int
+
+
+@dataclass(eq=False)
+class Member:
+    """One process of the job."""
+
+    key: int
+    pid: int
+    started: float
+    role: str = "other"
+    rank: int | None = None
+    loader: Loader | None = None
+    worker: int | None = None
+    hooked: bool = False
+    ended: float | None = None
+    anonymous_at_start: float = GAP
+    fetched: int = 0
+    """Batches made by a worker, or received by a trainer."""
+    fetch: Fetch | None = None
+    rows: Series[ProcessRow] = field(default_factory=Series)
+    vitals: Series[Vitals] = field(default_factory=lambda: Series(32))
+    first_results: dict[str, Result] = field(default_factory=dict)
+    results: dict[str, Result] = field(default_factory=dict)
+    descriptor_limit: float = GAP
+    started_cuda: bool = False
+
+    @property
+    def last(self) -> ProcessRow:
+        return self.rows.items[-1] if self.rows.items else ProcessRow(self.started, self.key)
+
+    @property
+    def name(self) -> str:
+        return {"worker": f"worker {self.worker}", "trainer": "the trainer"}.get(self.role, f"process {self.pid}")
+
+    def found(self, probe: str) -> dict[str, Any] | None:
+        return self.results[probe].found if probe in self.results else None
+
+    def record(self, probe: str, time: float, found: dict[str, Any]) -> None:
+        self.results[probe] = Result(time, self.last, found)
+        self.first_results.setdefault(probe, self.results[probe])
+
+
+@dataclass
+class Epoch:
+    began: float
+    new_workers: bool
+    startup: float | None = None
+    """From asking for the iterator to the first fetch."""
+    batches: int = 0
+    last_batch: float | None = None
+
+
+class MovedFile(NamedTuple):
+    descriptor: int
+    path: str
+    moves: int
+
+
+@dataclass(eq=False)
+class Loader:
+    key: int
+    number: int
+    rank: int
+    trainer: Member
+    settings: Event
+    census: dict[str, Any] | None = None
+    """Taken in the trainer before the workers started."""
+    workers: list[Member] = field(default_factory=list)
+    """The live workers, and for each worker number the last one that ended."""
+    epochs: collections.deque[Epoch] = field(default_factory=lambda: collections.deque(maxlen=16))
+    epoch_count: int = 0
+    epoch_samples: int | None = None
+    pace: collections.deque[PaceRow] = field(default_factory=lambda: collections.deque(maxlen=120))
+    active: bool = False
+    """An epoch is under way."""
+    heard: float = 0
+    """When a batch last arrived, or the epoch began."""
+    waiting_since: float | None = None
+    slowest_wait: float = 0
+    digests: dict[int, list[int]] = field(default_factory=dict)
+    moved_files: dict[int, MovedFile] = field(default_factory=dict)
+    in_flight_bytes: Series[tuple[float, float, float]] = field(default_factory=Series)
+    """Time, batches received so far, and the shared memory that this loader's workers made."""
+
+    @property
+    def live_workers(self) -> list[Member]:
+        return [worker for worker in self.workers if worker.ended is None]
+
+    @property
+    def forks(self) -> bool:
+        return bool(self.settings["start_method"] == "fork")
+
+
+class Death(NamedTuple):
+    member: Member
+    code: int | None
+    """As `subprocess` gives it: a signal is negative."""
+    frames: list[dict[str, Any]]
+    oom_kills: float
+    """How far the kernel's counter moved around that time."""
+
+
+@dataclass
+class Evidence:
+    now: float = 0
+    trainers: list[Member] = field(default_factory=list)
+    loaders: list[Loader] = field(default_factory=list)
+    node: Series[NodeRow] = field(default_factory=Series)
+    limit_source: str = "machine"
+    scheduler: str | None = None
+    gpu_utilisation: collections.deque[float] = field(default_factory=lambda: collections.deque(maxlen=20))
+    deaths: list[Death] = field(default_factory=list)
+    standing: dict[Any, Finding] = field(default_factory=dict)
+    """The findings so far, by subject."""
+
+    @property
+    def last(self) -> NodeRow:
+        return self.node.items[-1] if self.node.items else NodeRow(self.now)
+
+
+class Probe(NamedTuple):
+    """A rule's wish for a closer look. The collector decides when it can afford one."""
+
+    name: str
+    member: Member
+    again: bool = True
+
+
+class Verdict(NamedTuple):
+    """A finding about a subject. It stands until a rule says something else about that subject, or None."""
+
+    subject: Any
+    finding: Finding | None

@@ -1,0 +1,83 @@
+"""A finding, and the causes in the order in which they rank."""
+
+from __future__ import annotations
+
+import dataclasses
+import html
+from dataclasses import dataclass
+from typing import Any
+
+from loaderscope import words
+
+# Wrong data first, then what ends a job, then what fills memory, then what slows it. A symptom follows its causes.
+CAUSES = (
+    "worker-killed",
+    "worker-hang",
+    "shared-handle",
+    "duplicate-samples",
+    "fd-leak",
+    "cuda-in-worker",
+    "worker-leak",
+    "main-leak",
+    "copy-on-write",
+    "stream-buffer",
+    "allocator-retention",
+    "spawn-copy",
+    "prefetch-memory",
+    "unexplained-growth",
+    "page-cache",
+    "near-limit",
+    "thread-oversubscription",
+    "slow-worker-start",
+    "rank-straggler",
+    "input-bound",
+)
+GROWTH_CAUSES = CAUSES[CAUSES.index("worker-leak") : CAUSES.index("page-cache")]
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    severity: str
+    culprit: str | None
+    summary: str
+    evidence: tuple[str, ...] = ()
+    fixes: tuple[str, ...] = ()
+    outlook: str | None = None
+    """What will happen next, and what to do where no toggle does it."""
+    loader: int | None = None
+    rank: int | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self) | {"evidence": list(self.evidence), "fixes": list(self.fixes)}
+
+    def _repr_html_(self) -> str:
+        evidence = "".join(f"<li>{html.escape(line)}</li>" for line in self.evidence)
+        fixes = f"<p><b>Try:</b> {html.escape(', '.join(self.fixes))}</p>" if self.fixes else ""
+        return (
+            f"<div class='tex2jax_ignore'><p><b>{html.escape(self.summary)}</b> "
+            f"<small>{html.escape(f'{self.cause}, {self.severity}')}</small></p>"
+            f"<ul>{evidence}</ul><p>{html.escape(self.outlook or '')}</p>{fixes}</div>"
+        )
+
+    def one_line(self) -> str:
+        advice = f" Try: {', '.join(self.fixes)}." if self.fixes else ""
+        return words.printable(f"{self.severity} ({self.cause}): {self.summary}{advice}")
+
+
+def from_json(stored: dict[str, Any]) -> Finding:
+    fields = {field.name: stored[field.name] for field in dataclasses.fields(Finding)}
+    return Finding(**fields | {"evidence": tuple(stored["evidence"]), "fixes": tuple(stored["fixes"])})
+
+
+def ranked(findings: list[Finding]) -> list[Finding]:
+    """Root causes first. A kill for lack of memory, or a job that vanished, is a symptom of what came before."""
+    out_of_memory = any(finding.cause == "near-limit" and finding.severity != "note" for finding in findings)
+
+    def order(finding: Finding) -> tuple[bool, float]:
+        position: float = CAUSES.index(finding.cause) if finding.cause in CAUSES else len(CAUSES)
+        if finding.cause == "worker-killed" and (out_of_memory or finding.severity != "critical"):
+            position = CAUSES.index("page-cache") + 0.5
+        return finding.severity == "note", position
+
+    return sorted(findings, key=order)

@@ -1,0 +1,7 @@
+from __future__ import annotations
+
+from loaderscope.diagnosis.forecast import Forecast
+
+
+def judge(evidence):
+    return [], [], Forecast()

@@ -1,0 +1,38 @@
+"""Where things could be piling up in this process: the dataset, the running frames, and the user's globals."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from loaderscope.census import inspection
+from loaderscope.census.survey import survey
+from loaderscope.hook import fetching, frames, guard
+from loaderscope.records import UNSENT_BATCHES
+
+
+def answer() -> dict[str, Any]:
+    # Every object touched after a fork copies its page, so the sample is small, and the same each time.
+    most = 1500 if guard.is_worker else 20_000
+    return survey(_roots(), seconds=0.1, entries=12, most=most, growth=True)
+
+
+def _roots() -> dict[str, object]:
+    roots: dict[str, object] = {}
+    for fetcher in list(fetching.fetchers):
+        stored = vars(fetcher)
+        found = {"dataset": stored.get("dataset"), "collate_fn": fetcher.timer.collate_fn}
+        roots |= found | {"the dataset's iterator": stored.get("dataset_iter")}
+    running = frames.running_frames()
+    if guard.is_worker:
+        queue = inspection.frame_variables(running[-1]).get("data_queue") if running else None
+        return {UNSENT_BATCHES: getattr(queue, "_buffer", None)} | roots
+    # The user's own variables name a thing best. A framework's `self` comes last.
+    for frame in sorted(running, key=lambda frame: not inspection.is_user_file(frame.f_code.co_filename)):
+        function, file, _ = frames.place_of(frame)
+        for name, value in inspection.frame_variables(frame).items():
+            if inspection.is_user_file(file):
+                roots.setdefault(f"{name} (in {function})", value)
+            elif name == "self" and "torch" not in file.split("/"):
+                roots.setdefault(type(value).__name__, value)
+    return roots | {"__main__": sys.modules["__main__"]}

@@ -1,0 +1,39 @@
+"""The native thread pools of this process, by the setting that sizes each."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from typing import Any
+
+_OPENBLAS = [f"{prefix}openblas_get_num_threads{suffix}" for prefix in ("", "scipy_") for suffix in ("", "64_")]
+_LIBRARIES = (
+    ("openblas", "OPENBLAS_NUM_THREADS", _OPENBLAS),
+    ("mkl_rt", "MKL_NUM_THREADS", ["MKL_Get_Max_Threads"]),
+    ("libblis", "BLIS_NUM_THREADS", ["bli_thread_get_num_threads"]),
+)
+_MODULES = (
+    ("torch", "get_num_threads", "torch.set_num_threads"),
+    ("cv2", "getNumThreads", "cv2.setNumThreads"),
+    ("numexpr", "get_num_threads", "NUMEXPR_NUM_THREADS"),
+    ("pyarrow", "cpu_count", "pyarrow.set_cpu_count"),
+)
+
+
+def answer() -> dict[str, Any]:
+    """A list of `[setting, threads]`, the pool that is most certainly in use first."""
+    with open("/proc/self/maps") as maps:
+        paths = {line.split(None, 5)[-1].strip() for line in maps if ".so" in line}
+    pools = {}
+    for module, getter, setting in _MODULES:
+        if (function := getattr(sys.modules.get(module), getter, None)) is not None:
+            pools[setting] = int(function())
+    for marker, setting, symbols in _LIBRARIES:
+        for path in (path for path in paths if marker in os.path.basename(path) and os.path.exists(path)):
+            library = ctypes.CDLL(path, mode=os.RTLD_NOLOAD)
+            counts = [getattr(library, symbol)() for symbol in symbols if hasattr(library, symbol)]
+            pools[setting] = max([pools.get(setting, 0), *counts])
+    # torch sets its own pool to one thread in a worker, so more means that the job asked for them.
+    order = ["torch.set_num_threads", *(setting for _, setting, _ in _LIBRARIES), *pools]
+    return {"pools": [[setting, pools[setting]] for setting in dict.fromkeys(order) if pools.get(setting, 0) > 1]}

@@ -1,0 +1,95 @@
+"""The hook's end of the spool: a named pipe that is never waited on.
+
+A full pipe drops timing frames, so a stalled or dead collector costs the job nothing and fills nothing.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import json
+import os
+import select
+import threading
+import time
+from typing import Any
+
+from loaderscope import records
+from loaderscope.hook.descriptors import OwnFile
+
+_PART = select.PIPE_BUF - records.FRAME_HEAD.size - records.MESSAGE_BODY.size  # a pipe write is atomic up to here
+_MOST_BACKLOG = 512
+
+on = False
+spool = ""
+pid = 0
+_pipe: OwnFile
+_backlog: collections.deque[bytes] = collections.deque()
+_flushing = threading.Lock()
+_numbers = itertools.count()
+_dropped = 0
+
+
+def connect(folder: str) -> None:
+    global on, spool, _pipe
+    # Opened for reading too, so that a write never raises SIGPIPE.
+    _pipe = OwnFile(os.path.join(folder, records.SPOOL_PIPE), os.O_RDWR | os.O_NONBLOCK)
+    on, spool = True, folder
+    start_afresh()
+
+
+def disconnect() -> None:
+    global on, spool
+    if spool:
+        on, spool = False, ""
+        _pipe.close()
+
+
+def start_afresh() -> None:
+    global pid, _flushing, _dropped
+    pid, _flushing, _dropped = os.getpid(), threading.Lock(), 0
+    _backlog.clear()
+
+
+def send_frame(kind: int, body: bytes) -> None:
+    global _dropped
+    if (_backlog and not flush()) or not _write(records.FRAME_HEAD.pack(kind, len(body), pid) + body):
+        _dropped += 1
+    elif _dropped:
+        lost, _dropped = _dropped, 0
+        send("dropped", frames=lost)
+
+
+def send(kind: str, **fields: Any) -> None:
+    """Send a JSON message. While the pipe is full it is kept, up to a bound."""
+    if on and len(_backlog) < _MOST_BACKLOG:
+        text = json.dumps({"kind": kind, "at": time.monotonic(), **fields}, separators=(",", ":")).encode()
+        number = records.MESSAGE_BODY.pack(next(_numbers) % 2**32)
+        for start in range(0, len(text), _PART):
+            body = number + text[start : start + _PART]
+            frame = records.MESSAGE_PART_FRAME if start + _PART < len(text) else records.MESSAGE_END_FRAME
+            _backlog.append(records.FRAME_HEAD.pack(frame, len(body), pid) + body)
+        flush()
+
+
+def flush() -> bool:
+    """True when nothing is left to send."""
+    lock = _flushing
+    if lock.acquire(blocking=False):
+        try:
+            while _backlog and _write(_backlog[0]):
+                _backlog.popleft()
+        finally:
+            lock.release()
+    return not _backlog
+
+
+def _write(frame: bytes) -> bool:
+    global on
+    try:
+        return on and os.write(_pipe.fileno(), frame) > 0
+    except BlockingIOError:
+        return False
+    except FileNotFoundError:  # the collector has finished and removed the spool
+        on = False
+        return False

@@ -1,0 +1,45 @@
+"""Descriptors that the job may close behind our back, and then reuse for its own files."""
+
+from __future__ import annotations
+
+import errno
+import os
+
+
+class OwnFile:
+    """A file of ours whose descriptor is checked before each use, and opened again if it was taken away."""
+
+    def __init__(self, path: str, flags: int) -> None:
+        self.path, self._flags = path, flags
+        self._open()
+
+    def _open(self) -> None:
+        descriptor = os.open(self.path, self._flags, 0o600)
+        # A job that closed its standard streams expects to get those numbers back.
+        taken = []
+        while descriptor <= 2:
+            taken.append(descriptor)
+            descriptor = os.dup(descriptor)
+        for low in taken:
+            os.close(low)
+        status = os.fstat(descriptor)
+        self._descriptor, self._inode, self._device = descriptor, status.st_ino, status.st_dev
+
+    def is_open(self) -> bool:
+        try:
+            status = os.fstat(self._descriptor)
+        except OSError as error:
+            if error.errno != errno.EBADF:
+                raise
+            return False
+        return status.st_ino == self._inode and status.st_dev == self._device
+
+    def fileno(self) -> int:
+        if not self.is_open():
+            self._open()
+        return self._descriptor
+
+    def close(self) -> None:
+        if self.is_open():
+            os.close(self._descriptor)
+        self._descriptor = 2**30

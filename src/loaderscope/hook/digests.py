@@ -1,0 +1,89 @@
+"""Checksums of a worker's first samples, to tell whether workers repeat each other. They are never stored."""
+
+from __future__ import annotations
+
+import ctypes
+import zlib
+from time import thread_time
+from typing import Any
+
+from loaderscope.census import inspection, sizes
+from loaderscope.hook import channel
+from loaderscope.hook.guard import guarded
+
+_SECONDS = 0.05
+_MOST_STREAMED, _MOST_INDEXED = 4096, 64
+_WINDOW = 32 * 1024
+_MOST_PARTS = 256
+
+
+class Digester:
+    def __init__(self, fetcher: Any) -> None:
+        self._batched = fetcher.auto_collation
+        self._left = _MOST_STREAMED if hasattr(fetcher, "dataset_iter") else _MOST_INDEXED
+        self._seconds = _SECONDS
+
+    @guarded
+    def take(self, samples: Any) -> None:
+        if self._left <= 0 or self._seconds <= 0:
+            return
+        deadline = thread_time() + self._seconds
+        found = []
+        for sample in samples[: self._left] if self._batched and type(samples) is list else [samples]:
+            checksum = digest(sample)
+            if checksum is None:
+                self._left = 0
+                return
+            found.append(checksum)
+            if thread_time() > deadline:
+                break
+        self._left -= len(found)
+        channel.send("digests", digests=found)
+        self._seconds = deadline - thread_time()
+
+
+def digest(sample: Any) -> int | None:
+    """None when some part cannot be read without running the user's code."""
+    checksum, pending = 0, [sample]
+    for _ in range(_MOST_PARTS):
+        if not pending:
+            break
+        value = pending.pop()
+        if inspection.length(value) is not None:
+            pending.extend(entry[-1] for entry in inspection.sample(value, 64))
+        elif inspection.is_user_module(type(value).__module__) or inspection.is_a(value, "collections", "UserDict"):
+            pending.extend(item for _, item in inspection.attributes(value))
+        elif (data := _bytes_of(value)) is not None:
+            checksum = zlib.crc32(data, checksum)
+        else:
+            return None
+    return checksum
+
+
+def _bytes_of(value: Any) -> bytes | None:
+    kind = type(value)
+    if kind in (float, bool, type(None)) or inspection.is_a(value, "numpy", "generic"):
+        return repr(value).encode()
+    if kind is int:
+        return hex(value).encode()
+    if kind in (str, bytes):
+        ends = value[:_WINDOW] + value[-_WINDOW:]
+        return bytes(ends.encode(errors="replace") if kind is str else ends)
+    if inspection.is_a(value, "numpy", "ndarray"):
+        array = inspection.plain_array(value)
+        return bytes(array.flat[:: array.size // 4096 | 1].tobytes())
+    if sizes.buffer_size(value) is not None and inspection.is_a(value, "torch", "Tensor"):
+        return _tensor_bytes(value)
+    return None
+
+
+def _tensor_bytes(tensor: Any) -> bytes | None:
+    """Straight from memory: `numpy()` would leave the tensor unresizable."""
+    if tensor.device.type != "cpu" or tensor.is_nested:
+        return None
+    if not tensor.is_contiguous():
+        steps = tuple(slice(None, None, length // 16 | 1) for length in tensor.shape)
+        tensor = tensor.detach()[steps].contiguous()
+    length = tensor.numel() * tensor.element_size()
+    starts = [0] if length <= _WINDOW else [0, (length - _WINDOW) // 2, length - _WINDOW]
+    return b"".join(ctypes.string_at(tensor.data_ptr() + start, min(length, _WINDOW)) for start in starts if length)

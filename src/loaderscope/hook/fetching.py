@@ -1,0 +1,99 @@
+"""Timing each fetch and its collate, in whichever process does the loading."""
+
+from __future__ import annotations
+
+import functools
+import struct
+import weakref
+from time import monotonic
+from typing import Any
+
+from loaderscope import records
+from loaderscope.hook import channel, digests, guard
+from loaderscope.records import GAP
+
+# A trainer that loads this fast by itself skips the record of each start, which would double the hook's cost.
+_HOT_LOOP_SECONDS = 0.001
+
+wants_digests = False
+current: tuple[float, Any] | None = None
+"""When the fetch in progress began, and its indices."""
+fetchers: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+class Timer:
+    """Stands in for the fetcher's `collate_fn`, and holds the last fetch's times."""
+
+    def __init__(self, fetcher: Any, digester: digests.Digester | None) -> None:
+        self.collate_fn, self._digester = fetcher.collate_fn, digester
+        self.fetch = self.collate = GAP
+        self._position = 0
+        self._started = 0.0
+
+    def __call__(self, samples: Any) -> Any:
+        if self._digester is not None:
+            self._digester.take(samples)
+        started = monotonic()
+        batch = self.collate_fn(samples)
+        self.collate = monotonic() - started
+        return batch
+
+    @guard.guarded
+    def starting(self, indices: Any) -> None:
+        global current
+        self._started, self.collate = monotonic(), GAP
+        current = (self._started, indices)
+        if guard.is_worker or not self.fetch < _HOT_LOOP_SECONDS:
+            numbers = whole_indices(indices, records.MOST_INDICES)
+            head = records.FETCH_START_BODY.pack(self._started, len(indices) if type(indices) is list else 1)
+            channel.send_frame(records.FETCH_START_FRAME, head + struct.pack(f"<{len(numbers)}q", *numbers))
+
+    @guard.guarded
+    def finished(self, delivered: bool) -> None:
+        global current
+        now, current = monotonic(), None
+        self.fetch = now - self._started - self.collate if delivered else GAP
+        if guard.is_worker:
+            body = records.FETCH_END_BODY.pack(now, self.fetch, self.collate, self._position % 2**32)
+            channel.send_frame(records.FETCH_END_FRAME, body)
+            self._position += 1
+
+
+def whole_indices(indices: Any, most: int) -> list[int]:
+    """Only whole numbers are kept. Any other key could be sample data."""
+    listed = indices[:most] if type(indices) is list else [indices]
+    if listed and type(listed[0]).__module__ == "numpy" and type(listed[0]).__name__.startswith(("int", "uint")):
+        listed = [int(index) for index in listed if type(index) is type(listed[0])]
+    return [index for index in listed if type(index) is int and -(2**63) <= index < 2**63]
+
+
+def forget() -> None:
+    global current, wants_digests
+    current, wants_digests = None, False
+    fetchers.clear()
+
+
+@guard.guarded
+def time_fetches(fetcher: Any) -> None:
+    global wants_digests
+    digester = digests.Digester(fetcher) if wants_digests else None
+    wants_digests = False
+    fetcher.timer = fetcher.collate_fn = Timer(fetcher, digester)
+    # A wrapper stored on the fetcher would make a cycle, and delay the closing of the dataset's generator.
+    fetcher.__class__ = _timed(type(fetcher))  # type: ignore[arg-type]
+    fetchers.add(fetcher)
+
+
+@functools.cache
+def _timed(base: Any) -> type:
+    def fetch(self: Any, possibly_batched_index: Any) -> Any:
+        self.timer.starting(possibly_batched_index)
+        try:
+            batch = base.fetch(self, possibly_batched_index)
+        except BaseException:
+            self.timer.finished(False)
+            raise
+        self.timer.finished(True)
+        return batch
+
+    return type(base.__name__, (base,), {"fetch": fetch, "__module__": base.__module__})

@@ -1,0 +1,149 @@
+"""The thread that answers the collector's requests, and otherwise sleeps.
+
+The request "name" is answered by `answer(**arguments)` in `loaderscope.hook.actions.name`, on a thread of its own.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import importlib
+import json
+import os
+import select
+import signal
+import sys
+import threading
+import time
+from types import ModuleType
+from typing import Any
+
+from loaderscope import records
+from loaderscope.errors import LoaderscopeError
+from loaderscope.hook import channel, tracebacks
+from loaderscope.hook.descriptors import OwnFile
+
+_REPLY_PATIENCE = 10.0
+_EXIT_PATIENCE = 0.5
+
+threads: set[int] = set()
+"""Our own threads, which stacks leave out."""
+stopping = threading.Event()
+"""Set when the process is about to exit or the run has stopped. A long action returns when it sees this."""
+_pipe: OwnFile | None = None
+_importing = threading.RLock()
+
+
+def start(role: str, **identity: Any) -> None:
+    global _pipe, stopping
+    path = os.path.join(channel.spool, records.request_pipe(channel.pid))
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
+    channel.send("hello", role=role, executable=sys.executable, anonymous=_anonymous(), gpus=gpus, **identity)
+    try:
+        with contextlib.suppress(FileExistsError):
+            os.mkfifo(path, 0o600)
+        _pipe, stopping = OwnFile(path, os.O_RDWR | os.O_NONBLOCK), threading.Event()
+        start_thread(_serve, _pipe, stopping, tracebacks.arm(crashes=role == "worker"))
+    except (OSError, RuntimeError) as error:  # a full or removed spool, or no thread to be had
+        if isinstance(error, OSError) and error.errno is None:
+            raise
+
+
+def _anonymous() -> int | None:
+    """Read here, because a worker can grow a lot before the collector first sees it."""
+    try:
+        with open("/proc/self/statm") as file:
+            _, resident, shared, *_ = map(int, file.read().split())
+    except FileNotFoundError:
+        return None
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+
+
+def stop() -> None:
+    """Waits briefly for our threads: one caught inside native code as Python shuts down could abort the job."""
+    global _pipe
+    if _pipe is not None:
+        pipe, _pipe = _pipe, None
+        stopping.set()
+        with contextlib.suppress(OSError):
+            os.write(pipe.fileno(), b"\n")
+        deadline = time.monotonic() + _EXIT_PATIENCE
+        while threads - {threading.get_ident()} and time.monotonic() < deadline:
+            time.sleep(0.0005)
+        pipe.close()
+
+
+def start_thread(function: Any, *arguments: Any) -> None:
+    """A thread that `threading` does not list, and that takes none of the job's signals."""
+
+    def run() -> None:
+        threads.add(threading.get_ident())
+        try:
+            function(*arguments)
+        finally:
+            threads.discard(threading.get_ident())
+
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        _thread.start_new_thread(run, ())
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def import_safely(name: str) -> ModuleType:
+    """A fork in the middle of an import would leave the child with that module's lock held."""
+    with _importing:
+        return importlib.import_module(name)
+
+
+def _serve(pipe: OwnFile, stopped: threading.Event, stack_signal: int | None) -> None:
+    unread = b""
+    with contextlib.suppress(OSError, RuntimeError):
+        # The collector aims the signal at this thread, so that no call of the job's is interrupted.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [stack_signal] if stack_signal else [])
+        channel.send("listening", signal=stack_signal, thread=threading.get_native_id())
+        while not stopped.is_set():
+            poller = select.poll()
+            poller.register(pipe.fileno(), select.POLLIN)
+            # Never for ever: the job may have closed the descriptor meanwhile.
+            if poller.poll(5000) and not stopped.is_set():
+                with contextlib.suppress(BlockingIOError):
+                    *lines, unread = (unread + os.read(pipe.fileno(), 65536)).split(b"\n")
+                    for line in filter(None, lines):
+                        start_thread(_answer, line)
+
+
+def _answer(line: bytes) -> None:
+    ticket = None
+    try:
+        request = json.loads(line)
+        ticket, name = request["ticket"], request["action"]
+        if not name.isidentifier():
+            raise LoaderscopeError(f"{name!r} is not a request. Use the same loaderscope version as the job.")
+        reply = import_safely(f"loaderscope.hook.actions.{name}").answer(**request["arguments"])
+        channel.send("reply", ticket=ticket, reply=reply)
+    except Exception as error:  # noqa: BLE001 - a failed request is the asker's problem, never the job's
+        why = str(error) if isinstance(error, LoaderscopeError) else f"The request failed inside the job: {error!r}"
+        with contextlib.suppress(OSError):
+            channel.send("reply", ticket=ticket, reply={"error": why})
+    deadline = time.monotonic() + _REPLY_PATIENCE
+    with contextlib.suppress(OSError):
+        while not channel.flush() and time.monotonic() < deadline and not stopping.wait(0.05):
+            pass
+
+
+def _before_fork() -> None:
+    if _importing.acquire(timeout=2):
+        _importing.release()
+
+
+def _after_fork() -> None:
+    global _pipe, _importing, stopping
+    threads.clear()
+    if _pipe is not None:
+        _pipe.close()
+    _pipe, _importing, stopping = None, threading.RLock(), threading.Event()
+    tracebacks.disarm()
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

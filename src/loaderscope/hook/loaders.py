@@ -1,0 +1,136 @@
+"""Numbering and describing the loaders of this process, without keeping any of them alive."""
+
+from __future__ import annotations
+
+import itertools
+import multiprocessing
+import os
+import sys
+import types
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+from loaderscope.census import inspection
+from loaderscope.hook.guard import guarded
+
+_FRAMEWORKS = {"transformers": "transformers", "lightning": "lightning", "pytorch_lightning": "lightning"}
+_COUNTABLE = (type(iter([])), type(iter(range(0))))
+
+
+@dataclass
+class Known:
+    number: int
+    site: str | None
+    framework: str | None
+    loader: weakref.ref[Any]
+    description: dict[str, Any] | None = None
+    surveyed_at: float = 0
+
+
+_origins: dict[int, tuple[weakref.ref[Any], str | None, str | None]] = {}
+_known: dict[tuple[str | None, int], tuple[object, Known]] = {}
+_numbers = itertools.count()
+
+
+def forget() -> None:
+    global _numbers
+    _known.clear()
+    _numbers = itertools.count()
+
+
+@guarded
+def note_creation(loader: Any) -> None:
+    key = id(loader)
+    _origins[key] = (weakref.ref(loader, lambda _: _origins.pop(key, None)), *_origin(loader))
+
+
+def _origin(loader: Any) -> tuple[str | None, str | None]:
+    """The user's line that is running, and the framework between it and us."""
+    framework = None
+    frame: Any = sys._getframe(1)
+    constructors = {getattr(vars(cls).get("__init__"), "__code__", None) for cls in type(loader).__mro__}
+    while frame is not None:
+        code = frame.f_code
+        if inspection.is_user_file(code.co_filename) and code not in constructors:
+            return f"{os.path.basename(code.co_filename)}:{frame.f_lineno}", framework
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        framework = _FRAMEWORKS.get(package, framework or ("accelerate" if package == "accelerate" else None))
+        frame = frame.f_back
+    return None, framework
+
+
+def recognise(loader: Any) -> Known:
+    """A loader rebuilt at the same line over the same dataset is the same loader."""
+    if id(loader) not in _origins:
+        note_creation(loader)
+    _, site, framework = _origins[id(loader)]
+    dataset = loader.dataset
+    key = (site, id(dataset))
+    if key not in _known:
+        try:
+            watcher: object = weakref.ref(dataset, lambda _: _known.pop(key, None))
+        except TypeError:  # a plain list
+            watcher = None
+        _known[key] = (watcher, Known(next(_numbers), site, framework or _origin(loader)[1], weakref.ref(loader)))
+    known = _known[key][1]
+    known.loader = weakref.ref(loader)
+    return known
+
+
+def by_number(number: int) -> Any:
+    """The live loader with this number in this process, or None."""
+    return next((known.loader() for _, known in list(_known.values()) if known.number == number), None)
+
+
+def describe(loader: Any, iterator: Any, known: Known) -> dict[str, Any]:
+    stored = dict(inspection.attributes(loader))
+    batcher = dict(inspection.attributes(stored.get("batch_sampler")))
+    sampler = batcher.get("sampler", stored.get("sampler"))
+    workers = int(loader.num_workers)
+    return {
+        "dataset": type(loader.dataset).__name__,
+        "type": type(loader).__name__,
+        "created_at": known.site,
+        "framework": known.framework,
+        "iterable": inspection.is_a(loader.dataset, "torch.utils.data", "IterableDataset"),
+        "num_workers": workers,
+        "batch_size": _whole(stored.get("batch_size") or batcher.get("batch_size")),
+        "prefetch_factor": _whole(stored.get("prefetch_factor")),
+        "persistent_workers": bool(stored.get("persistent_workers")),
+        "pin_memory": bool(stored.get("pin_memory")),
+        "shuffled": not inspection.is_a(sampler, "torch.utils.data", "SequentialSampler"),
+        "start_method": _start_method(loader) if workers else None,
+        "rank": _rank(iterator),
+    }
+
+
+def epoch_samples(iterator: Any) -> int | None:
+    """About how many samples this epoch has, read from the running sampler: `len()` would run the user's code."""
+    source = iterator._sampler_iter
+    if type(source) is types.GeneratorType and source.gi_frame is not None:
+        source = inspection.frame_variables(source.gi_frame).get("sampler_iter", source)
+    if type(source) is types.GeneratorType and source.gi_frame is not None:
+        variables = inspection.frame_variables(source.gi_frame)
+        sampler = variables.get("self")
+        if type(sampler) is not sys.modules["torch.utils.data"].RandomSampler:
+            return None
+        return _whole(vars(sampler).get("_num_samples") or variables.get("n"))
+    return int(source.__length_hint__()) if type(source) in _COUNTABLE else None
+
+
+def _whole(value: object) -> int | None:
+    return value if type(value) is int else None
+
+
+def _start_method(loader: Any) -> str | None:
+    # `allow_none`, because asking for the default would fix it.
+    context = loader.multiprocessing_context or multiprocessing
+    return context.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+
+
+def _rank(iterator: Any) -> int:
+    if getattr(iterator, "_world_size", 1) > 1:
+        return int(iterator._rank)
+    given = (os.environ.get(name, "") for name in ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "LOCAL_RANK"))
+    return next((int(value) for value in given if value.isdecimal()), 0)

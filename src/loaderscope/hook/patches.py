@@ -1,0 +1,170 @@
+"""The few places in torch that the hook wraps, and how it reaches processes that do not fork."""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from loaderscope import records
+from loaderscope.hook import channel, fetching, guard, helper, loaders, trainer, worker
+from loaderscope.hook.site import _loaderscope_boot
+
+_originals: list[tuple[type, str, Any, Any]] = []
+
+
+def install(spool: str) -> None:
+    if channel.spool == spool:
+        return
+    uninstall()
+    if os.environ.get(records.FIX_VARIABLE):
+        from loaderscope.hook import fixing
+
+        fixing.install()
+    try:
+        channel.connect(spool)
+    except FileNotFoundError:  # a program that outlived the run
+        return
+    module = sys.modules["torch.utils.data.dataloader"]
+    missing = [f"{owner}.{name}" for owner, name, _ in _WRAPPERS if name not in vars(getattr(module, owner, object))]
+    if missing:
+        guard.turn_off(f"this torch has no {missing[0]}")
+        return
+    for owner, name, wrapper in _WRAPPERS:
+        _wrap(getattr(module, owner), name, wrapper)
+    # Without this one, a worker is first met after its `worker_init_fn`.
+    info = getattr(sys.modules.get("torch.utils.data._utils.worker"), "WorkerInfo", object)
+    if info is not object and "__init__" in vars(info):
+        _wrap(info, "__init__", _worker_info)
+    travel_with_processes(spool)
+
+
+def uninstall() -> None:
+    _loaderscope_boot.disarm()
+    helper.stop()
+    channel.disconnect()
+    _forget()
+    multiprocessing.current_process()._config.pop("loaderscope", None)  # type: ignore[attr-defined]
+    while _originals:
+        owner, name, original, ours = _originals.pop()
+        if vars(owner).get(name) is ours:  # otherwise another tool has wrapped ours, which is inert by now
+            setattr(owner, name, original)
+
+
+def _wrap(owner: type, name: str, wrapper: Callable[[Any], Any]) -> None:
+    stored, function = vars(owner)[name], getattr(owner, name)
+    ours: Any = functools.wraps(function)(wrapper(function))
+    ours = staticmethod(ours) if isinstance(stored, staticmethod) else ours
+    setattr(owner, name, ours)
+    _originals.append((owner, name, stored, ours))
+
+
+def _setattr(original: Any) -> Any:
+    # Unlike `__init__`, every subclass comes through here.
+    def __setattr__(self: Any, attr: str, val: Any) -> None:
+        original(self, attr, val)
+        if attr == "dataset":
+            loaders.note_creation(self)
+
+    return __setattr__
+
+
+def _iterator_init(original: Any) -> Any:
+    def __init__(self: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, loader, *args, **kwargs)
+        if channel.on and not guard.is_worker:
+            travel_with_processes(channel.spool)
+            trainer.begin(self, loader)
+
+    return __init__
+
+
+def _iterator_reset(original: Any) -> Any:
+    def _reset(self: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, loader, *args, **kwargs)
+        if not guard.is_worker:
+            trainer.restart(self, loader)
+
+    return _reset
+
+
+def _iterator_next(original: Any) -> Any:
+    def __next__(self: Any) -> Any:
+        iteration = self.__dict__.get(trainer.ATTRIBUTE)
+        if iteration is None:
+            return original(self)
+        iteration.asked(self)
+        try:
+            batch = original(self)
+        except BaseException:
+            iteration.stopped()
+            raise
+        iteration.received(self)
+        return batch
+
+    return __next__
+
+
+def _create_fetcher(original: Any) -> Any:
+    def create_fetcher(*args: Any, **kwargs: Any) -> Any:
+        in_worker_loop = worker.is_worker_loop(sys._getframe(1))
+        if in_worker_loop:
+            worker.begin()
+        fetcher = original(*args, **kwargs)
+        if in_worker_loop or not guard.is_worker:
+            fetching.time_fetches(fetcher)
+        return fetcher
+
+    return create_fetcher
+
+
+def _worker_info(original: Any) -> Any:
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        if worker.is_worker_loop(sys._getframe(1)):
+            worker.begin(self)
+
+    return __init__
+
+
+_WRAPPERS = (
+    ("DataLoader", "__setattr__", _setattr),
+    ("_BaseDataLoaderIter", "__init__", _iterator_init),
+    ("_BaseDataLoaderIter", "_reset", _iterator_reset),
+    ("_BaseDataLoaderIter", "__next__", _iterator_next),
+    ("_DatasetKind", "create_fetcher", _create_fetcher),
+)
+
+
+class _Traveller:
+    """Arms the hook when it is unpickled. It needs nothing importable there, and never fails."""
+
+    def __init__(self, spool: str) -> None:
+        self._spool = spool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        source = (
+            "try:\n"
+            "    with open(__file__) as file: exec(compile(file.read(), __file__, 'exec'))\n"
+            "    arm(spool)\n"
+            "except Exception: pass"
+        )
+        return exec, (source, {"__file__": _loaderscope_boot.__file__, "spool": self._spool})
+
+
+def travel_with_processes(spool: str) -> None:
+    """multiprocessing copies this dict into every process that it starts, so spawn and forkserver get the hook."""
+    multiprocessing.current_process()._config["loaderscope"] = _Traveller(spool)  # type: ignore[attr-defined]
+
+
+def _forget() -> None:
+    channel.start_afresh()
+    loaders.forget()
+    trainer.forget()
+    worker.forget()
+
+
+os.register_at_fork(after_in_child=_forget)

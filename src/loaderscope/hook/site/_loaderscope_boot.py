@@ -1,0 +1,73 @@
+"""Waits for torch's DataLoader module, and only then loads the hook. A program without torch pays nothing."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_TARGET = "torch.utils.data.dataloader"
+
+
+def arm(spool: str) -> None:
+    disarm()
+    if _TARGET in sys.modules:
+        _install(spool)
+    else:
+        sys.meta_path.insert(0, _AfterImport(spool))
+
+
+def disarm() -> None:
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not hasattr(finder, "loaderscope_spool")]
+
+
+class _AfterImport:
+    def __init__(self, spool: str) -> None:
+        self.loaderscope_spool = spool
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != _TARGET:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec is not None and spec.loader is not None:
+            spec.loader = _InstallingLoader(spec.loader, self.loaderscope_spool)
+        return spec
+
+
+class _InstallingLoader:
+    def __init__(self, loader: Any, spool: str) -> None:
+        self._loader, self._spool = loader, spool
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        disarm()
+        _install(self._spool)
+
+
+def _install(spool: str) -> None:
+    try:
+        if "loaderscope" not in sys.modules:
+            _load_package()
+        from loaderscope.hook import patches
+
+        patches.install(spool)
+    except Exception as error:  # noqa: BLE001 - the job runs on, whatever went wrong
+        print(f"loaderscope: the hook could not start ({error!r}). Memory is still watched.", file=sys.stderr)
+
+
+def _load_package() -> None:
+    """By path, since the job's environment need not have loaderscope installed."""
+    from importlib import util
+
+    package = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    spec: Any = util.spec_from_file_location("loaderscope", os.path.join(package, "__init__.py"))
+    sys.modules["loaderscope"] = module = util.module_from_spec(spec)
+    spec.loader.exec_module(module)

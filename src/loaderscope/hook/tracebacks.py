@@ -1,0 +1,51 @@
+"""Stacks that need no GIL: on a crash, and on a real-time signal that nothing else in the process uses."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+
+from loaderscope import records
+from loaderscope.hook import channel
+from loaderscope.hook.descriptors import OwnFile
+
+_file: OwnFile | None = None
+_signal: int | None = None
+_catches_crashes = False
+
+
+def arm(crashes: bool) -> int | None:
+    """Returns the signal that now dumps this process's stacks, if a free one was found."""
+    global _file, _signal, _catches_crashes
+    disarm()
+    path = os.path.join(channel.spool, records.traceback_file(channel.pid))
+    _file = OwnFile(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    _signal = _free_signal()
+    if _signal is not None:
+        faulthandler.register(_signal, _file.fileno(), all_threads=True)
+    if crashes and not faulthandler.is_enabled():
+        faulthandler.enable(_file.fileno(), all_threads=False)
+        _catches_crashes = True
+    return _signal
+
+
+def disarm() -> None:
+    global _file, _signal, _catches_crashes
+    if _signal is not None and signal.getsignal(_signal) is signal.SIG_DFL:
+        faulthandler.unregister(_signal)
+    if _catches_crashes:
+        faulthandler.disable()
+    if _file is not None:
+        _file.close()
+    _file, _signal, _catches_crashes = None, None, False
+
+
+def _free_signal() -> int | None:
+    try:
+        with open("/proc/self/status") as file:
+            masks = [int(line.split()[1], 16) for line in file if line.startswith(("SigCgt", "SigIgn"))]
+    except FileNotFoundError:
+        return None
+    candidates = range(signal.SIGRTMAX - 5, signal.SIGRTMAX - 12, -1)
+    return next((number for number in candidates if not any(mask >> (number - 1) & 1 for mask in masks)), None)

@@ -1,0 +1,174 @@
+"""Timing the loop's side of a loader: each epoch's start, each wait, and how its workers ended."""
+
+from __future__ import annotations
+
+import multiprocessing
+import multiprocessing.util
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from time import monotonic, thread_time
+from typing import Any
+
+from loaderscope import records
+from loaderscope.census.survey import survey
+from loaderscope.census.walker import loader_roots
+from loaderscope.hook import channel, helper, loaders
+from loaderscope.hook.guard import guarded
+from loaderscope.records import GAP
+
+ATTRIBUTE = "_loaderscope"
+TICKET = "loaderscope_loader"
+_CENSUS_SECONDS = 0.08
+_CENSUS_SHARE = 0.002
+
+before_epoch: list[Callable[[Any, int], None]] = []
+"""Called with the loader and its number whenever an iterator is made, before any worker starts."""
+at_next_batch: list[Callable[[], None]] = []
+"""Each is called once, on the loop's own thread, before the next batch is asked for."""
+
+iterations: weakref.WeakSet[Iteration] = weakref.WeakSet()
+_began = 0.0
+_census_spent = 0.0
+
+
+class Iteration:
+    """Lives on torch's iterator and never refers to it, so that workers shut down exactly when they would have."""
+
+    def __init__(self, known: loaders.Known) -> None:
+        self.number, self.thread, self._pid = known.number, threading.get_ident(), os.getpid()
+        self.workers: list[Any] = []
+        self.waiting_since: float | None = monotonic()
+        self.announced = False
+        self._worker = -1
+        self._returned = GAP
+
+    def announce(self, iterator: Any, new_workers: bool) -> None:
+        self.workers = list(getattr(iterator, "_workers", ()))
+        self.announced, self.waiting_since, self._returned = True, None, GAP
+        if new_workers and self.workers:
+            pids = [process.pid for process in self.workers]
+            channel.send("workers", loader=self.number, pids=pids, samples=loaders.epoch_samples(iterator))
+
+    @guarded
+    def asked(self, iterator: Any) -> None:
+        if not self.announced:
+            self.announce(iterator, new_workers=True)
+        while at_next_batch:
+            at_next_batch.pop(0)()
+        if self.workers:
+            task = iterator._task_info.get(iterator._rcvd_idx)
+            self._worker = task[0] if task and getattr(iterator, "_in_order", True) else -1
+        self.thread = threading.get_ident()
+        self.waiting_since = monotonic()
+
+    @guarded
+    def received(self, iterator: Any) -> None:
+        now, asked, self.waiting_since = monotonic(), self.waiting_since, None
+        if asked is not None:
+            timer = None if self.workers else getattr(iterator.__dict__.get("_dataset_fetcher"), "timer", None)
+            fetch, collate = (timer.fetch, timer.collate) if timer else (GAP, GAP)
+            step, self._returned = asked - self._returned, now
+            body = records.BATCH_BODY.pack(self.number, self._worker, asked, now - asked, step, fetch, collate)
+            channel.send_frame(records.BATCH_FRAME, body)
+
+    @guarded
+    def stopped(self) -> None:
+        self.waiting_since = None
+        channel.send("stopped", loader=self.number)
+
+    @guarded
+    def report_exits(self) -> None:
+        if self._pid == os.getpid() and (codes := self.exit_codes()):
+            channel.send("exits", codes=codes)
+
+    __del__ = report_exits
+
+    def exit_codes(self) -> dict[int, int]:
+        """Of the workers that have ended. None is reaped here, since torch's own checks depend on that."""
+        codes = {}
+        for popen in filter(None, (getattr(process, "_popen", None) for process in self.workers)):
+            code = popen.returncode
+            if code is None and popen.method != "forkserver" and hasattr(os, "waitid"):
+                try:
+                    ended = os.waitid(os.P_PID, popen.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+                except ChildProcessError:
+                    ended = None
+                code = ended and (ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status)
+            if code is not None:
+                codes[popen.pid] = code
+        return codes
+
+
+def forget() -> None:
+    global _began, _census_spent
+    for iteration in list(iterations):
+        iteration.workers = []
+    iterations.clear()
+    at_next_batch.clear()
+    _began = _census_spent = 0.0
+
+
+@guarded
+def begin(iterator: Any, loader: Any) -> None:
+    """An iterator is being made. Its workers have not started yet."""
+    known = loaders.recognise(loader)
+    for callback in list(before_epoch):
+        callback(loader, known.number)
+    if not _began:
+        _say_hello()
+    description = loaders.describe(loader, iterator, known)
+    changed, known.description = description != known.description, description
+    if changed:
+        channel.send("loader", loader=known.number, **description)
+    if description["num_workers"]:
+        _take_census(loader, known, force=changed)
+    wants_digests = changed and description["num_workers"] > 1
+    multiprocessing.current_process()._config[TICKET] = (channel.pid, known.number, wants_digests)  # type: ignore[attr-defined]
+    iteration = iterator.__dict__[ATTRIBUTE] = Iteration(known)
+    iterations.add(iteration)
+    channel.send("epoch", loader=known.number, new_workers=description["num_workers"] > 0)
+
+
+@guarded
+def restart(iterator: Any, loader: Any) -> None:
+    """The workers have started, or persistent ones begin another epoch."""
+    if iterator.__dict__.get(ATTRIBUTE) not in iterations:  # made before this run began
+        begin(iterator, loader)
+    iteration = iterator.__dict__[ATTRIBUTE]
+    if iteration.announced:
+        channel.send("epoch", loader=iteration.number, new_workers=False)
+    iteration.announce(iterator, new_workers=not iteration.announced)
+
+
+def _take_census(loader: Any, known: loaders.Known, force: bool) -> None:
+    """Before the fork, where touching the objects copies nothing. All of them share a small budget of time."""
+    global _census_spent
+    now, started = monotonic(), thread_time()
+    if (force or now - known.surveyed_at > 60) and _census_spent < 0.5 + _CENSUS_SHARE * (now - _began):
+        known.surveyed_at = now
+        found = survey(loader_roots(loader), seconds=_CENSUS_SECONDS, entries=256, most=20_000, growth=False)
+        channel.send("census", loader=known.number, **found)
+        _census_spent += thread_time() - started
+
+
+def _say_hello() -> None:
+    global _began
+    _began = monotonic()
+    helper.start("trainer")
+    # Unlike atexit, this also runs in a rank that multiprocessing started, and before its workers are ended.
+    multiprocessing.util.Finalize(None, _say_goodbye, exitpriority=100)
+
+
+@guarded
+def _say_goodbye() -> None:
+    for iteration in list(iterations):
+        for process in iteration.workers:
+            if getattr(getattr(process, "_popen", None), "method", None) == "forkserver":
+                process.is_alive()  # collects the exit code from the server
+        iteration.report_exits()
+    interactive = hasattr(sys, "ps1") or "ipykernel" in sys.modules
+    channel.send("goodbye", failed=hasattr(sys, "last_value") and not interactive)
+    helper.stop()

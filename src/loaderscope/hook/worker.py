@@ -1,0 +1,47 @@
+"""Setting a worker process up: its greeting, its helper thread, and a last stack if it crashes."""
+
+from __future__ import annotations
+
+import multiprocessing
+import multiprocessing.util
+import sys
+import threading
+from types import FrameType
+from typing import Any
+
+from loaderscope.hook import channel, fetching, guard, helper, trainer
+
+_begun = False
+
+
+def forget() -> None:
+    global _begun
+    _begun = False
+    fetching.forget()
+
+
+def is_worker_loop(frame: FrameType) -> bool:
+    return (
+        frame.f_code.co_name == "_worker_loop"
+        and multiprocessing.parent_process() is not None
+        and threading.current_thread() is threading.main_thread()
+    )
+
+
+@guard.guarded
+def begin(info: Any = None) -> None:
+    global _begun
+    if _begun:
+        return
+    _begun = guard.is_worker = True
+    info = info or sys.modules["torch.utils.data"].get_worker_info()
+    owner, loader, wants_digests = multiprocessing.current_process()._config.get(trainer.TICKET, (None, None, False))  # type: ignore[attr-defined]
+    fetching.wants_digests = wants_digests
+    helper.start("worker", trainer=owner, loader=loader, worker=info.id)
+    multiprocessing.util.Finalize(None, _say_goodbye, exitpriority=100)
+
+
+@guard.guarded
+def _say_goodbye() -> None:
+    channel.send("goodbye", failed=False)
+    helper.stop()

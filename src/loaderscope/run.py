@@ -1,0 +1,90 @@
+"""The public `Run`: a thin front over the run folder. Whatever is heavy is imported by the method that needs it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from loaderscope import words
+from loaderscope.store.reader import RunFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from loaderscope.diagnosis.finding import Finding
+
+
+class Run:
+    """A recorded job, live or ended. Get one from `watch()` or `open_run()`."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+
+    @property
+    def path(self) -> Path:
+        return self._folder.path
+
+    @property
+    def memory(self) -> pd.DataFrame:
+        """A row for each sample of each process."""
+        from loaderscope.store import frames
+
+        return frames.memory(self._folder)
+
+    @property
+    def totals(self) -> pd.DataFrame:
+        """A row for each sample of each node: what the whole job needs, against its limit."""
+        from loaderscope.store import frames
+
+        return frames.totals(self._folder)
+
+    @property
+    def batches(self) -> pd.DataFrame:
+        """A row for each batch."""
+        from loaderscope.store import frames
+
+        return frames.batches(self._folder)
+
+    @property
+    def gpu(self) -> pd.DataFrame:
+        """A row for each sample of each of the job's GPUs. Empty without one."""
+        from loaderscope.store import frames
+
+        return frames.gpu(self._folder)
+
+    def findings(self) -> list[Finding]:
+        """What is wrong, the root cause first."""
+        from loaderscope.diagnosis.review import findings_of
+
+        self._folder.refresh()
+        return findings_of(self._folder)
+
+    def stop(self) -> None:
+        """Stop watching. It does nothing to a run that this process did not start."""
+        from loaderscope.hook import watching
+
+        watching.stop(self.path)
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def __repr__(self) -> str:
+        self._folder.refresh()
+        return f"<Run {words.printable(self._folder.name)}: {self._folder.status}>"
+
+
+def watch(out: str | os.PathLike[str] | None = None, memory_limit: str | int | None = None) -> Run:
+    """Watch every DataLoader from now on. Called again, or under `loaderscope run`, it gives the run under way."""
+    from loaderscope.hook import watching
+
+    limit = None if memory_limit is None else words.parse_size(memory_limit)
+    return Run(RunFolder(watching.start(out, limit)))
+
+
+def open_run(path: str | os.PathLike[str] | None = None) -> Run:
+    """Open a run folder, a listed run by name, or the newest run."""
+    return Run(RunFolder(path))

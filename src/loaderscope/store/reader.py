@@ -1,0 +1,198 @@
+"""An open run folder: its nodes, their events, and their tables. A live run is followed with `refresh()`."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from loaderscope.errors import LoaderscopeError
+from loaderscope.records import FORMAT, NODE, Event, Table
+from loaderscope.store import files, home, identity, secrets, shapes
+from loaderscope.store.writer import EVENTS_FILE
+
+if TYPE_CHECKING:
+    from loaderscope.store.tables import Rows
+
+MOST_EVENT_BYTES = 512 * 2**20
+MOST_NODES = 4096
+SILENT_SECONDS = 60
+"""A node on another machine that has written nothing for this long is lost."""
+_STARTING_SECONDS = 30
+_SUPERSEDED = ("findings", "waits")
+
+
+@dataclass
+class ProcessInfo:
+    key: int
+    """The `process` column of this node's tables."""
+    host: str
+    pid: int
+    role: str
+    rank: int | None
+    loader: int | None
+    """The loader's number within its rank, for a worker."""
+    worker: int | None
+    hooked: bool
+    executable: str | None
+    started: float
+    ended: float | None = None
+
+    @property
+    def label(self) -> str:
+        return {"worker": f"worker {self.worker}", "trainer": "trainer"}.get(self.role, f"process {self.pid}")
+
+
+class NodeFolder:
+    """What one collector recorded."""
+
+    def __init__(self, path: Path, info: dict[str, Any]) -> None:
+        self.path, self.name, self.info = path, path.name, info
+        self.host: str = info["host"]
+        self.events: list[Event] = []
+        """Every event in order, less the "findings" and "waits" kinds, of which only the newest matter."""
+        self.latest: dict[str, Event] = {}
+        """The newest event of each kind."""
+        self.processes: dict[int, ProcessInfo] = {}
+        self.loaders: dict[int, Event] = {}
+        """The newest "loader" event for each value of the tables' `loader` column."""
+        self.waits: dict[int, Event] = {}
+        self.gaps: dict[str, str] = {}
+        """Why something could not be measured, by what: "gpu", "memory detail", "batches" and so on."""
+        self.status = "running"
+        self.exit_code: int | None = None
+        self._offset = 0
+
+    def read(self, table: Table, start: float | None = None, end: float | None = None, most: int = 200_000) -> Rows:
+        """A structured array of the rows with `start < time <= end`, from summaries where there are over `most`."""
+        from loaderscope.store import tables  # NumPy is too heavy for the launcher, which reads only events
+
+        return tables.read(self.path, table, start, end, most)
+
+    @property
+    def last_written(self) -> float:
+        """When the collector last wrote, by the clock of the folder's file system."""
+        segments = [name for name in files.entries(self.path, folders=False) if name.startswith(f"{NODE.name}.0.")]
+        try:
+            return (self.path / [*["node.json"], *segments][-1]).lstat().st_mtime
+        except OSError:
+            return 0.0
+
+    def refresh(self) -> None:
+        # Liveness first: a collector that ends after this has written its last event before we read.
+        was_alive = self._collector_alive()
+        self._read_events()
+        ending = self.latest.get("end") or self._launcher_verdict()
+        if ending is not None:
+            self.status, self.exit_code = ending["status"], ending["code"]
+        else:
+            self.status = "running" if was_alive and self._collector_alive() else "lost"
+            if self.status == "lost" and was_alive:
+                self.refresh()
+
+    def _launcher_verdict(self) -> Event | None:
+        """The launcher also records the exit, in case the collector was killed."""
+        verdict = files.read_object(self.path, "exit.json")
+        usable = verdict is not None and verdict.get("kind") == "end" and shapes.is_event(verdict)
+        return verdict if usable and not self._collector_alive() else None
+
+    def _collector_alive(self) -> bool:
+        collector = self.latest.get("collector")
+        if collector is not None and collector["machine"] == identity.this_machine():
+            return collector["started"] is not None and identity.start_of(collector["pid"]) == collector["started"]
+        return time.time() - self.last_written < (SILENT_SECONDS if collector else _STARTING_SECONDS)
+
+    def _read_events(self) -> None:
+        try:
+            with files.open_inside(self.path, EVENTS_FILE) as file:
+                size = os.fstat(file.fileno()).st_size
+                if size > MOST_EVENT_BYTES:
+                    raise LoaderscopeError(
+                        f"{self.path / EVENTS_FILE} is larger than the 512 MiB that a run may have. "
+                        "Ask for a fresh copy of the run."
+                    )
+                while self._offset < size:
+                    block = os.pread(file.fileno(), min(size - self._offset, files.MOST_JSON_BYTES), self._offset)
+                    lines, newline, _ = block.rpartition(b"\n")
+                    if not newline and len(block) < files.MOST_JSON_BYTES:
+                        return  # a torn tail, or a line still being written
+                    self._offset += len(lines) + 1 if newline else len(block)
+                    for line in filter(None, lines.split(b"\n")):
+                        event = files.parse_object(line)
+                        if event is not None and shapes.is_event(event):
+                            self._take(event)
+        except OSError:
+            return
+
+    def _take(self, event: Event) -> None:
+        kind = event["kind"]
+        self.latest[kind] = event
+        if kind not in _SUPERSEDED:
+            self.events.append(event)
+        if kind == "process":
+            earlier = self.processes.get(event["process"])
+            number = self.loaders.get(event["loader"], {}).get("number")
+            self.processes[event["process"]] = ProcessInfo(
+                *(event["process"], self.host, event["pid"], event["role"], event["rank"], number, event["worker"]),
+                *(event["hooked"], event["executable"], earlier.started if earlier else event["time"]),
+            )
+        elif kind == "exit" and event["process"] in self.processes:
+            self.processes[event["process"]].ended = event["time"]
+        elif kind == "loader":
+            self.loaders[event["loader"]] = event
+        elif kind == "waits":
+            self.waits[event["loader"]] = event
+        elif kind == "gap":
+            self.gaps[event["what"]] = event["why"]
+        elif kind == "gpus":
+            self.gaps.pop("gpu", None)
+
+
+class RunFolder:
+    def __init__(self, name: str | os.PathLike[str] | None = None) -> None:
+        """Open a run folder, a listed run by name, or the newest run."""
+        self.path = home.find_run(name)
+        self.name = self.path.name
+        header = files.read_object(self.path, home.RUN_FILE) or {}
+        version = header.get("format")
+        if shapes.whole(version) and version > FORMAT:  # type: ignore[operator]
+            raise LoaderscopeError(
+                f"{self.path} has format {version}, and this loaderscope reads up to {FORMAT}. Upgrade loaderscope."
+            )
+        if version != FORMAT or not shapes.moment(header.get("created")):
+            raise LoaderscopeError(f"{self.path / home.RUN_FILE} is damaged. Ask for a fresh copy of the run.")
+        self.created: float = header["created"]
+        self._nodes: dict[str, NodeFolder] = {}
+        self.refresh()
+
+    @property
+    def nodes(self) -> list[NodeFolder]:
+        return list(self._nodes.values())
+
+    def refresh(self) -> None:
+        """Pick up new nodes and events. It reads only what is new."""
+        names = files.entries(self.path / "nodes", folders=True)
+        if len(names) > MOST_NODES:
+            raise LoaderscopeError(f"{self.path} has over {MOST_NODES} nodes, more than a run may have. Split it.")
+        for name in names:
+            if name not in self._nodes and shapes.text(name):
+                info = files.read_object(self.path, "nodes", name, "node.json")
+                if info is not None and shapes.NODE_INFO(info):
+                    self._nodes[name] = NodeFolder(self.path / "nodes" / name, info)
+        for node in self.nodes:
+            node.refresh()
+
+    @property
+    def status(self) -> str:
+        statuses = {node.status for node in self.nodes}
+        if not statuses:
+            return "running" if 0 <= time.time() - self.created < _STARTING_SECONDS else "lost"
+        return next(status for status in ("running", "killed", "failed", "lost", "finished") if status in statuses)
+
+    @property
+    def command(self) -> str:
+        """The job's command line, with secrets masked."""
+        return shlex.join(secrets.mask_command(self.nodes[0].info["command"][:256])) if self.nodes else ""

@@ -1,0 +1,106 @@
+"""Asking a live job for something through its run folder, so that it works from any host."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from loaderscope import words
+from loaderscope.errors import LoaderscopeError
+from loaderscope.store import files
+from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
+
+REQUESTS, REPLIES = "requests", "replies"
+
+
+def send(node: NodeFolder, action: str, process: ProcessInfo | None = None, **arguments: Any) -> str:
+    """Leave a request for a node's collector, which handles it or passes it to the process. Returns its ticket."""
+    node.refresh()
+    if node.status != "running":
+        raise LoaderscopeError(f"The job on {node.host} is no longer running ({node.status}). This needs a live job.")
+    ticket = f"{time.time_ns():x}-{os.urandom(4).hex()}"
+    request = {"action": action, "process": process and process.key, "arguments": arguments}
+    try:
+        files.write_object(node.path / REQUESTS / f"{ticket}.json", request)
+    except OSError as error:
+        raise LoaderscopeError(
+            f"Cannot leave a request in {node.path}: {error.strerror}. Free some space, or ask as the job's owner."
+        ) from error
+    return ticket
+
+
+def wait(node: NodeFolder, ticket: str, seconds: float, cancelled: Callable[[], bool] = bool) -> dict[str, Any]:
+    """The reply to a request. One that reports an error is raised."""
+    deadline = time.monotonic() + seconds
+    while True:
+        ended = node.status != "running"
+        if f"{ticket}.json" in files.entries(node.path / REPLIES, folders=False):  # listing defeats NFS's cache
+            reply = files.read_object(node.path, REPLIES, f"{ticket}.json") or {"error": "The reply was damaged."}
+            (node.path / REPLIES / f"{ticket}.json").unlink(missing_ok=True)
+            if "error" in reply:
+                raise LoaderscopeError(str(reply["error"]))
+            return reply
+        if ended or cancelled() or time.monotonic() > deadline:
+            (node.path / REQUESTS / f"{ticket}.json").unlink(missing_ok=True)
+            problem = "ended before it answered" if ended else f"did not answer within {words.duration(seconds)}"
+            raise LoaderscopeError(f"The job on {node.host} {problem}. `loaderscope report` shows its state.")
+        time.sleep(0.03)
+        node.refresh()
+
+
+def ask(
+    node: NodeFolder, action: str, process: ProcessInfo | None = None, *, timeout: float = 15, **arguments: Any
+) -> dict[str, Any]:
+    return wait(node, send(node, action, process, **arguments), timeout)
+
+
+def no_loader_yet(run: RunFolder) -> LoaderscopeError:
+    if all(node.info["mode"] == "attach" for node in run.nodes) and run.nodes:
+        return LoaderscopeError(
+            f'Run "{run.name}" was attached from outside, and this needs the hook. Start the job with `loaderscope run`.'
+        )
+    when = "has started" if run.status == "running" else "started"
+    return LoaderscopeError(
+        f'No DataLoader {when} in run "{run.name}"{" yet" * (run.status == "running")}. '
+        "If the job runs with `python -I`, call `loaderscope.watch()` in the script."
+    )
+
+
+def find_process(
+    run: RunFolder, *, worker: int | None, loader: int | None = None, rank: int | None = None
+) -> tuple[NodeFolder, ProcessInfo]:
+    """The live worker with this number, or the trainer for None. Left out, rank and loader are the lowest alive."""
+    run.refresh()
+    if run.status != "running":
+        raise LoaderscopeError(f'The job of run "{run.name}" has ended ({run.status}). This needs a live job.')
+    live = [
+        (node, process)
+        for node in run.nodes
+        for process in node.processes.values()
+        if node.status == "running" and process.ended is None and process.role != "other" and process.hooked
+    ]
+    if not live:
+        raise no_loader_yet(run)
+    live = _narrow(live, "rank", rank)
+    if worker is None:
+        trainers = [(node, process) for node, process in live if process.role == "trainer"]
+        if not trainers:
+            raise LoaderscopeError("The trainer has ended. Choose a worker instead.")
+        return trainers[-1]
+    live = [(node, process) for node, process in live if process.role == "worker"]
+    if not live:
+        raise LoaderscopeError("No worker is running now. With num_workers=0 or between epochs, choose the trainer.")
+    return _narrow(_narrow(live, "loader", loader), "worker", worker)[-1]
+
+
+def _narrow(
+    live: list[tuple[NodeFolder, ProcessInfo]], field: str, wanted: int | None
+) -> list[tuple[NodeFolder, ProcessInfo]]:
+    present = sorted({getattr(process, field) or 0 for _, process in live})
+    if wanted is not None and wanted not in present:
+        choices = words.listing([str(number) for number in present], most=16)
+        raise LoaderscopeError(f"No {field} {wanted} is running now. Choose from: {choices}.")
+    chosen = present[0] if wanted is None else wanted
+    return [(node, process) for node, process in live if (getattr(process, field) or 0) == chosen]

@@ -1,0 +1,137 @@
+"""Reading a node's fixed-width tables into NumPy arrays."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import math
+import os
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from loaderscope.records import SUMMARY_SECONDS, Table
+from loaderscope.store import files
+
+Rows = npt.NDArray[Any]
+MOST_ROWS = 20_000_000
+_MOST_SEGMENT_BYTES = 64 * 2**20
+_TIME = struct.Struct("<d")
+
+
+@functools.cache
+def dtype(table: Table) -> np.dtype[Any]:
+    return np.dtype([(name, "<" + code) for name, code in zip(table.row._fields, table.codes, strict=True)])
+
+
+@dataclass
+class _Span:
+    """The rows of one segment that lie in the wanted time."""
+
+    name: str
+    first: int
+    stop: int
+    begins: float
+
+
+def read(folder: Path, table: Table, start: float | None, end: float | None, most: int) -> Rows:
+    """The rows with `start < time <= end`, in order of time.
+
+    The finest level that fits in `most` rows is used, and summaries stand in where detail has been dropped.
+    A table without summaries gives its newest rows.
+    """
+    after, until = -math.inf if start is None else start, math.inf if end is None else end
+    segments: list[list[str]] = [[] for _ in range(len(SUMMARY_SECONDS) + 1)]
+    for name in files.entries(folder, folders=False):
+        match = files.SEGMENT_NAME.fullmatch(name)
+        if match and match[1] == table.name and int(match[2]) < len(segments):
+            segments[int(match[2])].append(name)
+    rows = _read_levels(folder, table, segments, after, until, min(most, MOST_ROWS))
+    return rows if np.all(rows["time"][1:] >= rows["time"][:-1]) else rows[np.argsort(rows["time"], kind="stable")]
+
+
+def _read_levels(folder: Path, table: Table, levels: list[list[str]], after: float, until: float, most: int) -> Rows:
+    finest, coarser = levels[0], levels[1:]
+    spans = _spans(folder, table, finest, after, until, most)
+    if sum(span.stop - span.first for span in spans) > most and any(coarser):
+        summary = _read_levels(folder, table, coarser, after, until, most)
+        # A summary is written when its bucket closes, so the newest rows exist only at this level.
+        if len(summary):
+            tail = _spans(folder, table, finest, float(summary["time"].max()), until, most)
+            return np.concatenate([summary, _load(folder, table, tail, after, until, most)])
+    rows = _load(folder, table, spans, after, until, most)
+    is_whole = bool(finest) and finest[0].endswith(".000001.bin")
+    if is_whole or not any(coarser) or (spans and (spans[0].first > 0 or spans[0].name != finest[0])):
+        return rows
+    begins = spans[0].begins if spans else until
+    summary = _read_levels(folder, table, coarser, after, min(until, begins + _overlap(levels)), most)
+    covered = summary["time"].max() if len(summary) else after
+    return np.concatenate([summary, rows[rows["time"] > covered]])
+
+
+def _overlap(levels: list[list[str]]) -> float:
+    """One bucket of the next level: the detail that is left may begin in the middle of one."""
+    return float(SUMMARY_SECONDS[len(SUMMARY_SECONDS) + 1 - len(levels)])
+
+
+def _spans(folder: Path, table: Table, names: list[str], after: float, until: float, most: int) -> list[_Span]:
+    """Searches from the newest segment back, and stops once more than `most` rows are found."""
+    spans: list[_Span] = []
+    for name in reversed(names):
+        try:
+            with files.open_inside(folder, name) as file:
+                rows = range(min(os.fstat(file.fileno()).st_size, _MOST_SEGMENT_BYTES) // table.layout.size)
+                time_of = functools.partial(_time_at, file.fileno(), table.layout.size)
+                if not rows:
+                    continue
+                first = bisect.bisect_right(rows, after, key=time_of) if after > -math.inf else 0
+                stop = bisect.bisect_right(rows, until, key=time_of) if until < math.inf else len(rows)
+                if first < stop:
+                    spans.insert(0, _Span(name, first, stop, time_of(first)))
+                    most -= stop - first
+        except (OSError, struct.error):  # dropped for room meanwhile
+            continue
+        if first > 0 or most < 0:
+            break
+    return spans
+
+
+def _time_at(descriptor: int, width: int, row: int) -> float:
+    return float(_TIME.unpack(os.pread(descriptor, _TIME.size, row * width))[0])
+
+
+def _load(folder: Path, table: Table, spans: list[_Span], after: float, until: float, most: int) -> Rows:
+    parts = [np.empty(0, dtype(table))]
+    width = table.layout.size
+    for span in reversed(spans):
+        wanted = min(most, span.stop - span.first)
+        try:
+            with files.open_inside(folder, span.name) as file:
+                data = os.pread(file.fileno(), wanted * width, (span.stop - wanted) * width)
+        except OSError:
+            continue
+        parts.insert(0, np.frombuffer(data, dtype(table), len(data) // width))
+        most -= wanted
+    rows = np.concatenate(parts)
+    with np.errstate(invalid="ignore"):
+        plausible = (rows["time"] > max(after, 0)) & (rows["time"] <= min(until, 2**32))
+        for name in table.row._fields[1:]:
+            if (column := rows[name]).dtype.kind == "f":
+                column[~((column >= 0) & (column < 2**62))] = np.nan
+    return rows if plausible.all() else rows[plausible]
+
+
+def latest_per_key(rows: Rows, key: str) -> Rows:
+    _, positions = np.unique(rows[key][::-1], return_index=True)
+    return rows[::-1][positions]
+
+
+def peak_per_key(rows: Rows, key: str, column: str) -> dict[int, float]:
+    keys, groups = np.unique(rows[key], return_inverse=True)
+    peaks = np.full(len(keys), np.nan)
+    np.fmax.at(peaks, groups, rows[column].astype(float))
+    return dict(zip(keys.tolist(), peaks.tolist(), strict=True))

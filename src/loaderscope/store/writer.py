@@ -1,0 +1,144 @@
+"""Appending one node's tables and events, with summaries, under a cap on disk use."""
+
+from __future__ import annotations
+
+import collections
+import json
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from loaderscope import records
+from loaderscope.records import GAP, SUMMARY_SECONDS, Event, Table
+from loaderscope.store import files
+
+DEFAULT_DISK_CAP = 2**30
+EVENTS_FILE = "events.jsonl"
+_MOST_UNWRITTEN = 4 * 2**20
+_FOLDS: dict[str, Callable[[list[float]], float]] = {
+    "peak": max,
+    "sum": math.fsum,
+    "mean": lambda values: math.fsum(values) / len(values),
+}
+
+
+class _Appender:
+    """A file that takes whole records. What a full disk refuses is tried again later, up to a bound."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.size, self.pending = path, 0, bytearray()
+        self._descriptor: int | None = None
+
+    def add(self, record: bytes) -> None:
+        if len(self.pending) < _MOST_UNWRITTEN:
+            self.pending += record
+
+    def flush(self) -> None:
+        while self.pending:
+            if self._descriptor is None:
+                self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
+            written = os.write(self._descriptor, self.pending)
+            self.size += written
+            del self.pending[:written]
+
+    def close(self) -> None:
+        # Closing is also what makes NFS show the data to other hosts.
+        if self._descriptor is not None:
+            descriptor, self._descriptor = self._descriptor, None
+            os.close(descriptor)
+
+
+class _Level:
+    """One table at one level of detail: a series of segment files, and the bucket being summarised for the next."""
+
+    def __init__(self, folder: Path, table: Table, level: int) -> None:
+        self._folder, self.table, self.level, self._segments = folder, table, level, 0
+        self.file = self._next_segment()
+        self.sealed: collections.deque[_Appender] = collections.deque()
+        summarised = table.folds is not None and level < len(SUMMARY_SECONDS)
+        self.coarser = _Level(folder, table, level + 1) if summarised else None
+        self._bucket = 0.0
+        self._rows: dict[int, list[Any]] = {}
+
+    def _next_segment(self) -> _Appender:
+        self._segments += 1
+        return _Appender(self._folder / files.segment_name(self.table.name, self.level, self._segments))
+
+    def add(self, row: Any) -> None:
+        self.file.add(self.table.layout.pack(*row))
+        if self.coarser is not None:
+            bucket = row[0] // SUMMARY_SECONDS[self.level]
+            if bucket > self._bucket:
+                self.summarise()
+                self._bucket = bucket
+            self._rows.setdefault(row[1] if self.table.key else 0, []).append(row)
+
+    def summarise(self) -> None:
+        if self.coarser is not None:
+            for row in sorted(fold(self.table, rows) for rows in self._rows.values()):
+                self.coarser.add(row)
+        self._rows = {}
+
+    def flush(self, segment_bytes: int) -> None:
+        self.file.flush()
+        if self.file.size >= segment_bytes:
+            self.file.close()
+            self.sealed.append(self.file)
+            self.file = self._next_segment()
+
+
+def fold(table: Table, rows: list[Any]) -> tuple[Any, ...]:
+    """Merge the rows of one key into one, stamped with the time of the last."""
+    merged = []
+    for name, column in zip(table.row._fields, zip(*rows, strict=True), strict=True):
+        how = "last" if name in ("time", table.key) else (table.folds or {}).get(name, "peak")
+        measured = [value for value in column if value == value]
+        merged.append(column[-1] if how == "last" else _FOLDS[how](measured) if measured else GAP)
+    return tuple(merged)
+
+
+class NodeWriter:
+    """The only writer of a node's tables and events."""
+
+    def __init__(self, folder: Path, disk_cap: int = DEFAULT_DISK_CAP) -> None:
+        self._cap = disk_cap
+        self._segment_bytes = min(8 * 2**20, disk_cap // 64)
+        self._events = _Appender(folder / EVENTS_FILE)
+        self._tables = {table.name: _Level(folder, table, 0) for table in records.TABLES}
+        self._levels: list[_Level] = []
+        for detail in self._tables.values():
+            level: _Level | None = detail
+            while level is not None:
+                self._levels.append(level)
+                level = level.coarser
+
+    def add(self, table: Table, row: Any) -> None:
+        self._tables[table.name].add(row)
+
+    def event(self, event: Event) -> None:
+        self._events.add(json.dumps(event, separators=(",", ":")).encode() + b"\n")
+
+    def flush(self) -> None:
+        """Raises OSError when the folder cannot be written. The records are kept for the next try."""
+        self._events.flush()
+        self._events.close()
+        for level in self._levels:
+            level.flush(self._segment_bytes)
+            level.file.close()
+        self._make_room()
+
+    def close(self) -> None:
+        for level in self._levels:
+            level.summarise()
+        self.flush()
+
+    def _make_room(self) -> None:
+        """Drop the oldest segment of the largest detail table, then of the finest summaries. Events always stay."""
+        while True:
+            held = {level: level.file.size + sum(file.size for file in level.sealed) for level in self._levels}
+            spare = [level for level in self._levels if level.sealed and level.level < len(SUMMARY_SECONDS)]
+            if not spare or self._events.size + sum(held.values()) <= self._cap:
+                return
+            min(spare, key=lambda level: (level.level, -held[level])).sealed.popleft().path.unlink(missing_ok=True)

@@ -1,0 +1,14 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def runs_home(tmp_path_factory):
+    """No test touches the user's own runs, or the network."""
+    os.environ["LOADERSCOPE_DIR"] = str(tmp_path_factory.mktemp("runs"))
+    os.environ["HF_HUB_OFFLINE"] = "1"
