@@ -1,0 +1,16 @@
+"""Colours that colour-blind readers can tell apart, on a light and on a dark background."""
+
+from __future__ import annotations
+
+# After Okabe and Ito, with yellow darkened and black replaced, so that each shows on both backgrounds.
+BLUE, ORANGE, GREEN, PINK, SKY, RED, OLIVE, VIOLET = WORKERS = (
+    *("#1f83c9", "#e69f00", "#009e73", "#cc79a7"),
+    *("#56b4e9", "#d55e00", "#a8a023", "#8f6fdc"),
+)
+GREY = "#8a919c"
+DEATH = "#e5484d"
+
+
+def of_worker(number: int | None) -> str:
+    """A worker's colour, everywhere. None is the trainer."""
+    return GREY if number is None else WORKERS[number % len(WORKERS)]

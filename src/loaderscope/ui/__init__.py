@@ -1,0 +1,1 @@
+"""The Panel page, its server, and its display in notebooks."""

@@ -1,0 +1,91 @@
+"""What the page gives each of its tabs, and what it expects of them."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from bokeh.document import Document
+from panel.io.state import set_curdoc
+
+from loaderscope.errors import LoaderscopeError
+from loaderscope.store.reader import NodeFolder, RunFolder
+
+Result = TypeVar("Result")
+READ_ONLY = "This page may only look. To act on the job, open the link with the token that the server printed."
+
+
+@dataclass
+class Context:
+    """One viewer's choices within one run. The page changes them in place, and makes new tabs for another run."""
+
+    run: RunFolder
+    """Refreshed by the page and shared with other viewers, so for the event loop only. A thread uses `reopen`."""
+    document: Document
+    may_act: bool
+    """The viewer has the token or is logged in. Check it in the callback that acts, not only to disable a button."""
+    node: NodeFolder | None = None
+    rank: int | None = None
+    loader: int | None = None
+    """The loader's number within its rank."""
+    worker: int | None = None
+    """The worker chosen on the overview, if any."""
+    dark: bool = False
+    embedded: bool = False
+    closed: threading.Event = field(default_factory=threading.Event)
+    """Set once the viewer has left, or has chosen another run."""
+
+    def reopen(self) -> RunFolder:
+        return RunFolder(self.run.path)
+
+    def soon(self, callback: Callable[[], object]) -> None:
+        """From any thread: call this on the event loop, where the page may be changed."""
+
+        def call() -> None:
+            if not self.closed.is_set():
+                with set_curdoc(self.document):
+                    callback()
+
+        if not self.closed.is_set():
+            with contextlib.suppress(AttributeError):  # the session was destroyed just now
+                self.document.add_next_tick_callback(call)
+
+    def in_background(
+        self, work: Callable[[], Result], done: Callable[[Result], object], failed: Callable[[str], object]
+    ) -> None:
+        """Do slow work on a thread. Then, on the event loop, `done` gets its result or `failed` a line to show."""
+
+        def attempt() -> None:
+            problem: str | None = "loaderscope failed unexpectedly. The server's output has the details."
+            try:
+                result = work()
+                problem = None
+            except LoaderscopeError as error:
+                problem = str(error)
+            except OSError as error:
+                logging.getLogger(__name__).exception("Work for the page failed")
+                problem = f"{error}."
+            finally:
+                self.soon(lambda: done(result) if problem is None else failed(problem))
+
+        threading.Thread(target=attempt, daemon=True).start()
+
+
+class Tab(Protocol):
+    """Made with a `Context`, when it is first opened."""
+
+    @property
+    def view(self) -> Any:
+        """A Panel object."""
+
+    def tick(self) -> None:
+        """Called when the tab is opened, when a choice changes, and each second while it is visible."""
+
+
+class FixesTab(Tab, Protocol):
+    def propose(self, fixes: Sequence[str], loader: int | None, rank: int | None) -> None:
+        """Switch these toggles on, as a finding's Try button asks."""

@@ -1,0 +1,70 @@
+"""The page's two building blocks for what comes from a run: safe HTML, and a frame for a page that is not trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib import resources
+from typing import Any
+
+import param
+from panel.custom import JSComponent
+
+from loaderscope.charts import markup
+
+_OFFLINE = (
+    '<!DOCTYPE html><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="default-src \'none\'; '
+    "script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; img-src data: blob:; font-src data:\">"
+)
+
+
+class Html(JSComponent):  # type: ignore[misc]
+    """Shows text, or what `charts.markup` built. Showing the same again costs nothing."""
+
+    markup = param.String()
+    _esm = resources.files("loaderscope.ui").joinpath("elements.js").read_text(encoding="utf-8")
+
+    def __init__(self, *content: object, on_action: Callable[[str], None] | None = None, **layout: Any) -> None:
+        sheets = [markup.STYLE, *layout.pop("stylesheets", ())]
+        super().__init__(stylesheets=sheets, **{"sizing_mode": "stretch_width", "margin": 0} | layout)
+        self._on_action = on_action
+        self.show(*content)
+
+    def show(self, *content: object) -> None:
+        self.markup = str(markup.join(content))
+
+    def download(self, name: str, text: str) -> None:
+        """Have the browser save a file. This element must be on the page."""
+        self._send_msg({"name": name, "text": text})
+
+    def _handle_msg(self, action: object) -> None:
+        if self._on_action is not None and isinstance(action, str):
+            self._on_action(action)
+
+
+class Frame(JSComponent):  # type: ignore[misc]
+    """A whole HTML page in a sandbox, which can reach neither our page nor the network.
+
+    It travels over the page's websocket, so it needs no route, cookie or token of its own.
+    """
+
+    page = param.String()
+    _esm = """
+    export function render({model}) {
+      const frame = document.createElement("iframe")
+      frame.sandbox = "allow-scripts"
+      frame.style = "width: 100%; height: 100%; border: 0; border-radius: 6px; background: white"
+      const draw = () => {
+        URL.revokeObjectURL(frame.src)
+        frame.src = URL.createObjectURL(new Blob([model.page], {type: "text/html"}))
+      }
+      model.on("page", draw)
+      draw()
+      return frame
+    }
+    """
+
+    def __init__(self, **layout: Any) -> None:
+        super().__init__(**{"sizing_mode": "stretch_width", "height": 640, "margin": 0} | layout)
+
+    def show(self, page: str) -> None:
+        self.page = _OFFLINE + page
