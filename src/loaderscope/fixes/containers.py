@@ -41,6 +41,17 @@ class Container(NamedTuple):
     def path(self) -> str:
         return self.place.path
 
+    @property
+    def library(self) -> str | None:
+        """The package whose inner workings hold it, such as a tokenizer's. Datasets count as the user's."""
+        owner = self.place.parent
+        if self.place.link != "attribute" or inspection.is_a(owner, "torch.utils.data", "Dataset"):
+            return None
+        module = str((owner if isinstance(owner, type) else type(owner)).__module__)
+        package = module.partition(".")[0]
+        is_users = module not in sys.modules or inspection.is_user_module(module) or self.path.count(".") < 2
+        return None if is_users or package in sys.stdlib_module_names else package
+
     def is_called(self, name: str) -> bool:
         """`name` is a whole path, one with `[*]` for any index, or just the last attribute."""
         pattern = re.escape(name).replace(r"\[\*\]", r"\[[^\]]*\]")
@@ -82,9 +93,13 @@ def parts(value: Any) -> Iterable[Any]:
     return value.flat if inspection.is_object_array(value) else value  # type: ignore[no-any-return]
 
 
-def mutable_type(value: Any) -> type | None:
-    """The type of some object in the container that could be changed in place. It looks at every item."""
-    remaining = iter(parts(value))
+def sampled_parts(value: Any) -> list[Any]:
+    return [part for entry in inspection.sample(value, 64) for part in entry]
+
+
+def mutable_type(items: Iterable[Any]) -> type | None:
+    """The type of some object among or inside the items that could be changed in place."""
+    remaining = iter(items)
     while level := list(itertools.islice(remaining, _CHUNK)):
         for _ in range(_DEEPEST):
             kinds = set(map(type, level))

@@ -7,9 +7,16 @@ import fcntl
 import os
 import stat
 from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 _NOT_DATA = ("/proc/", "/sys/", "/memfd:loaderscope")
 _KEPT_FLAGS = os.O_ACCMODE | os.O_NONBLOCK | os.O_DIRECT
+
+
+class Position(NamedTuple):
+    inode: int
+    """Another thread may close the descriptor, and its number be used again, before the fork."""
+    offset: int
 
 
 def _listing() -> Iterator[tuple[int, str]]:
@@ -35,21 +42,23 @@ def is_read_only(descriptor: int) -> bool:
     return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
 
 
-def positions(writable: Collection[str] = ()) -> dict[int, int]:
+def positions(writable: Collection[str] = ()) -> dict[int, Position]:
     """Take these before the fork. Afterwards the parent may read on, and the child's buffers would not match."""
     found = {}
     for descriptor, _ in open_files(writable):
         with contextlib.suppress(OSError):
-            found[descriptor] = os.lseek(descriptor, 0, os.SEEK_CUR)
+            found[descriptor] = Position(os.fstat(descriptor).st_ino, os.lseek(descriptor, 0, os.SEEK_CUR))
     return found
 
 
-def unshare(positions: Mapping[int, int]) -> list[str]:
+def unshare(positions: Mapping[int, Position]) -> list[str]:
     """Open each file again under the same number. Returns the paths that could not be opened."""
     failed = []
     for descriptor, position in positions.items():
         link = f"/proc/self/fd/{descriptor}"  # also reaches a file that was deleted or renamed
         try:
+            if os.fstat(descriptor).st_ino != position.inode:
+                continue
             flags, inheritable = fcntl.fcntl(descriptor, fcntl.F_GETFL), os.get_inheritable(descriptor)
         except OSError:
             continue
@@ -58,7 +67,7 @@ def unshare(positions: Mapping[int, int]) -> list[str]:
         except OSError as error:
             failed.append(f"{os.readlink(link)} ({error.strerror})")
             continue
-        os.lseek(fresh, position, os.SEEK_SET)
+        os.lseek(fresh, position.offset, os.SEEK_SET)
         os.dup2(fresh, descriptor, inheritable)
         os.close(fresh)
     return failed

@@ -47,7 +47,7 @@ def _in_worker(inherited: dict[str, object] | None) -> None:
 
 class _Dropper:
     def __init__(self, roots: dict[str, object]) -> None:
-        self._opened: collections.deque[str] = collections.deque(maxlen=_MOST_REMEMBERED)
+        self._opened: collections.deque[Any] = collections.deque(maxlen=_MOST_REMEMBERED)
         self._maps = weakref.WeakSet(
             place.value._mmap
             for place in walk(roots)
@@ -68,11 +68,14 @@ class _Dropper:
             if _is_data(path):
                 with contextlib.suppress(OSError):
                     os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-        # Closing any descriptor of a file drops this process's locks on it, so a file still in use is not opened again.
-        in_use = descriptors.open_paths() if self._opened else set()
-        for path in {os.fsdecode(self._opened.popleft()) for _ in range(len(self._opened))}:
+        opened = {os.fsdecode(self._opened.popleft()) for _ in range(len(self._opened))}
+        in_use = descriptors.open_paths() if opened else set()
+        for path in filter(_is_data, opened):
             with contextlib.suppress(OSError, ValueError):
-                if _is_data(path) and stat.S_ISREG(os.stat(path).st_mode) and os.path.realpath(path) not in in_use:
+                # Closing any descriptor of a file drops this process's locks on it, so one in use has to wait.
+                if os.path.realpath(path) in in_use:
+                    self._opened.append(path)
+                elif stat.S_ISREG(os.stat(path).st_mode):
                     _drop_closed_file(path)
 
 

@@ -90,9 +90,9 @@ def _encode(chunk: list[Any], kind: type | None) -> tuple[str, list[bytes]]:
             return "text", list(map(str.encode, chunk))
         except UnicodeEncodeError:
             return "surrogates", [item.encode("utf-8", "surrogatepass") for item in chunk]
-    if _marshals(chunk):
+    if is_plain(chunk):
         return "marshal", list(map(marshal.dumps, chunk))
-    return "pickle", [marshal.dumps(item) if _marshals([item]) else pickled(item) for item in chunk]
+    return "pickle", [marshal.dumps(item) if is_plain([item]) else pickled(item) for item in chunk]
 
 
 def pickled(item: object) -> bytes:
@@ -103,7 +103,8 @@ def pickled(item: object) -> bytes:
         raise LoaderscopeError(f"A {name} cannot be packed ({error}). Pack only items that pickle.") from error
 
 
-def _marshals(level: list[Any]) -> bool:
+def is_plain(level: list[Any]) -> bool:
+    """Whether these objects are built-in values and containers all the way down."""
     for _ in range(_DEEPEST):
         # The width also ends the walk through an item that holds itself.
         if len(level) > _WIDEST or not _MARSHALS.issuperset(map(type, level)):

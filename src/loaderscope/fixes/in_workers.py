@@ -23,6 +23,7 @@ from loaderscope.fixes.segment import is_spawning
 
 ATTRIBUTE = "_loaderscope_fixes"
 _MOST_SEARCHED = 3000
+_LOADER_MODULES = ("torch.utils.data.dataloader", "torchdata.stateful_dataloader.stateful_dataloader")
 _PICKLING_HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__")
 
 Task = Callable[[dict[str, object] | None], None]
@@ -83,7 +84,7 @@ def _arrive(tasks: dict[str, Task], init_fn: Any, is_worker: bool) -> Tasks:
 def _is_starting_worker() -> bool:
     """Whether a DataLoader is what starts the process, and not a launcher such as `torch.multiprocessing.spawn`."""
     frame: Any = sys._getframe()
-    while frame is not None and not str(frame.f_globals.get("__name__")).endswith("dataloader"):
+    while frame is not None and frame.f_globals.get("__name__") not in _LOADER_MODULES:
         frame = frame.f_back
     return frame is not None
 

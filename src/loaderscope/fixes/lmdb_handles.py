@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import mmap
 import os
@@ -34,7 +35,7 @@ def kind_of(value: object) -> str | None:
 
 def recipe(value: Any, environments: Iterable[Any]) -> Recipe:
     """How to open `value` again. A transaction or database does not know its environment, so that is searched for."""
-    kind = kind_of(value)
+    kind, environments = kind_of(value), filter(_is_open, environments)
     if kind == "Environment":
         options = value.flags() | {"map_size": value.info()["map_size"], "max_readers": value.max_readers()}
         return Recipe(value.path(), options)
@@ -51,25 +52,32 @@ def recipe(value: Any, environments: Iterable[Any]) -> Recipe:
     return recipe(owner, ())._replace(kind=kind, database=name, buffers=buffers)  # type: ignore[arg-type]
 
 
-def _names_of(database: object, environment: Any) -> list[Any]:
-    # An environment hands out the same handle each time. Old versions cannot list their databases.
-    names = environment.dbs() if hasattr(environment, "dbs") else []
+def _names_of(database: object, environment: Any) -> list[bytes | None]:
+    """The names of the environment's databases that look like this one. Old versions cannot list them."""
     found = []
-    for name in (None, *names):
-        try:
-            found += [name] * (environment.open_db(name, create=False) is database)
-        except sys.modules["lmdb"].DbsFullError:  # so this one was never opened
-            continue
+    for name in (None, *(environment.dbs() if hasattr(environment, "dbs") else ())):
+        # A handle opened in a transaction that is aborted does not use up one of the environment's `max_dbs`.
+        transaction = environment.begin()
+        with contextlib.suppress(sys.modules["lmdb"].Error):  # it belongs to another environment, or was never opened
+            candidate = environment.open_db(name, transaction, create=False)
+            found += [name] * (_outline(transaction, candidate) == _outline(transaction, database))
+        transaction.abort()
     return found
+
+
+def _outline(transaction: Any, database: Any) -> tuple[object, ...]:
+    cursor = transaction.cursor(database)
+    return transaction.stat(database), cursor.first() and cursor.item(), cursor.last() and cursor.item()
 
 
 def follow(recipe: Recipe) -> Any:
     import lmdb
 
     key = (os.getpid(), recipe.path)
-    environment = _opened.get(key)
+    environment: Any = _opened.get(key)
     if environment is None:
         environment = _opened[key] = lmdb.open(recipe.path, create=False, max_dbs=_MOST_DATABASES, **recipe.options)
+        environment.reader_check()  # frees the slots of earlier epochs' workers, which exit without closing
     if recipe.kind == "Transaction":
         return environment.begin(buffers=recipe.buffers)
     return environment if recipe.kind == "Environment" else environment.open_db(recipe.database, create=False)

@@ -94,7 +94,7 @@ def _appearance(item: object) -> bytes:
 def probe_writes(loader: Any, batches: int = 200, seconds: float = 2.0) -> Writes:
     """Watch the large containers over some batches. If the dataset raises or hangs, nothing counts as only read."""
     target = target_of(loader)
-    references = References(target.roots)
+    references = References(target.roots, target.loader)
     large = containers.worth_packing(containers.find(references))
     if not large:
         return Writes()

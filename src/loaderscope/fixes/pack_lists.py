@@ -4,33 +4,42 @@ from __future__ import annotations
 
 import collections
 import sys
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from loaderscope import words
 from loaderscope.census import inspection
 from loaderscope.errors import LoaderscopeError, UsageError
 from loaderscope.fixes import containers, encoding, heap, key_index, stand_ins
-from loaderscope.fixes.base import Change, Fix, NotApplicable
+from loaderscope.fixes.base import Change, Fix, NotApplicable, Writes
 from loaderscope.fixes.containers import Container
 from loaderscope.fixes.references import References
 from loaderscope.fixes.segment import SegmentWriter
 
 _SAMPLE = 16
 _MOST_SWELLING = 3
+_MOSTLY_BUFFERS = 100
 
 
 class PackLists(Fix):
     def examine(self) -> None:
-        self.references = References(self.target.roots)
+        self.references = References(self.target.roots, self.target.loader)
         found = containers.find(self.references)
         self.named = self._named(found)
         self.target.require_workers()
         large = {container.path for container in containers.worth_packing(found)} | self.named
-        self.chosen: list[Container] = []
-        self.to_name: list[Container] = []
+        self.chosen = [container for container in found if container.path in large]
         self.left: dict[str, list[str]] = collections.defaultdict(list)
-        for container in (container for container in found if container.path in large):
-            if reason := self._obstacle(container) or self._risk(container):
+        self.to_name: list[str] = []
+        # Only a sample for now: in a forked process, looking at every item would copy them all.
+        self._weed(
+            lambda found: self._obstacle(found) or self._risk(found, containers.sampled_parts(found.place.value))
+        )
+
+    def _weed(self, objection: Callable[[Container], str | None]) -> None:
+        candidates, self.chosen, self.to_name = self.chosen, [], []
+        for container in candidates:
+            if reason := objection(container):
                 self.left[reason].append(container.path)
             else:
                 self.chosen.append(container)
@@ -71,7 +80,7 @@ class PackLists(Fix):
         if type(value) not in stand_ins.PACKABLE:
             return f"a {type(value).__name__} has behaviour that a packed container lacks"
         if place.link == "root":
-            return "it is the dataset itself; pass loaderscope.PackedList(...) to the DataLoader in its place"
+            return "it is the dataset itself; pass its DataLoader, or use loaderscope.PackedList"
         if place.link == "column":
             if inspection.is_a(place.parent, "pandas", "DataFrame") and not place.parent.columns.is_unique:
                 return "the table has several columns of one name"
@@ -90,30 +99,36 @@ class PackLists(Fix):
             return "its items share objects, and packing would give each item its own copy"
         return None
 
-    def _risk(self, container: Container) -> str | None:
-        """Why packing the container might change the data."""
-        writes, value = self.target.writes, container.place.value
-        if writes is not None and container.path in writes.written:
+    def _risk(self, container: Container, items: Iterable[Any]) -> str | None:
+        """Why the container is not packed unless it is named, or a probe vouches for it."""
+        writes, value = self.target.writes or Writes(), container.place.value
+        if container.path in writes.written:
             return writes.written[container.path]
         if container.path in self.named:
-            self.to_name.append(container)
+            self.to_name.append(container.path)
             return None
-        has_rows = inspection.is_object_array(value) and value.ndim > 1
-        mutable = type(value) if has_rows else containers.mutable_type(value)
-        if mutable is None:
+        spelled = f"write pack-lists={containers.any_index(container.path)}"
+        vouched = container.path in writes.only_read
+        if self.target.start_method == "fork" and container.total_bytes > _MOSTLY_BUFFERS * container.object_bytes:
+            return "nearly all of it is array data, which forked workers already share"
+        if container.library is not None:
+            doubt = f"it belongs to {container.library}, which may need the real thing; to pack it anyway, {spelled}"
+            # A tokenizer saves its vocabulary as JSON, long after any trial.
+            vouched &= container.library != "transformers" and encoding.is_plain(containers.sampled_parts(value))
+        elif mutable := type(value) if getattr(value, "ndim", 1) > 1 else containers.mutable_type(items):
+            doubt = f"a change to a packed {mutable.__name__} would be lost; if nothing changes the items, {spelled}"
+        else:
             return None
-        if writes is not None and container.path in writes.only_read:
-            self.to_name.append(container)
-            return None
-        return (
-            f"a change to a packed {mutable.__name__} would be lost; if nothing changes the items, "
-            f"write pack-lists={containers.any_index(container.path)}"
-        )
+        if not vouched:
+            return doubt
+        self.to_name.append(container.path)
+        return None
 
     def _left_alone(self) -> list[str]:
         return [f"Left {words.listing(paths)}: {reason}." for reason, paths in self.left.items()]
 
     def apply(self) -> Change:
+        self._weed(lambda found: self._risk(found, containers.parts(found.place.value)))
         change = Change(argument=self._names() or None)
         packed, size = self._pack()
         if not packed:
@@ -152,18 +167,16 @@ class PackLists(Fix):
         """Put the packed containers in place, free the originals, and name those that something else keeps alive."""
         originals = _put_in_place(self.references, packed)
         packed.clear()
-        del self.references, self.chosen, self.to_name
+        del self.references, self.chosen
         # One reference is the dict's, and one is the argument's.
         return [path for path in originals if sys.getrefcount(originals[path]) > 2]
 
     def _names(self) -> str:
         """The shortest spelling that packs the same containers outside a trial."""
         skipped = {containers.any_index(path) for paths in self.left.values() for path in paths}
-        patterns = collections.Counter(containers.any_index(container.path) for container in self.to_name)
-        names = []
-        for container in self.to_name:
-            pattern = containers.any_index(container.path)
-            names.append(pattern if patterns[pattern] > 1 and pattern not in skipped else container.path)
+        patterns = [containers.any_index(path) for path in self.to_name]
+        shared = {pattern for pattern, times in collections.Counter(patterns).items() if times > 1} - skipped
+        names = [pattern if pattern in shared else path for path, pattern in zip(self.to_name, patterns, strict=True)]
         return "+".join(dict.fromkeys(names))
 
 

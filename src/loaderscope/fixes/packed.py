@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import reprlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from typing import Any, TypeVar, overload
 
 from loaderscope.errors import UsageError
@@ -64,7 +64,8 @@ class PackedList(Sequence[_Item]):
 
     def __iter__(self) -> Iterator[_Item]:
         if self._items is not None:
-            return iter(self._items)
+            direct: Iterable[_Item] = self._items
+            return iter(direct)
         return map(self._decode, map(self._data.__getitem__, map(slice, self._starts, self._ends)))
 
     def copy(self) -> Any:
@@ -145,8 +146,8 @@ class PackedDict(Mapping[_Key, _Item]):
     def _find(self, key: object) -> int | None:
         own_hash = hash(key)
         bucket = key_index.bucket(key, len(self._bucket_starts) - 1)
-        position: int
-        for position in self._positions[self._bucket_starts[bucket] : self._bucket_starts[bucket + 1]]:
+        positions: Iterable[int] = self._positions[self._bucket_starts[bucket] : self._bucket_starts[bucket + 1]]
+        for position in positions:
             candidate = self._keys[position]
             # As in a dict, the hashes come first: comparing a NumPy number with a tuple gives an array.
             if hash(candidate) == own_hash and candidate == key:
@@ -168,12 +169,21 @@ class PackedDict(Mapping[_Key, _Item]):
     def __iter__(self) -> Iterator[_Key]:
         return iter(self._keys)
 
-    def __reversed__(self) -> Iterator[_Key]:  # type: ignore[override]
+    def __reversed__(self) -> Iterator[_Key]:
         return reversed(self._keys)
+
+    def _pairs(self) -> Iterable[tuple[_Key, _Item]]:
+        return zip(self._keys, self._values, strict=True)
+
+    def items(self) -> ItemsView[_Key, _Item]:
+        return _Items(self)
+
+    def values(self) -> ValuesView[_Item]:
+        return _Values(self)
 
     def copy(self) -> dict[_Key, _Item]:
         """The entries as an ordinary dict."""
-        return dict(zip(self._keys, self._values, strict=True))
+        return dict(self._pairs())
 
     def __or__(self, other: Any) -> Any:
         return self.copy() | other
@@ -194,6 +204,22 @@ class PackedDict(Mapping[_Key, _Item]):
         if is_spawning():
             return open_dict, (type(self), self._storage, self._layouts)
         return PackedDict, (self.copy(),)
+
+
+class _Items(ItemsView[Any, Any]):
+    """Goes through the entries in order, where the inherited view would look each key up."""
+
+    _mapping: PackedDict[Any, Any]
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return iter(self._mapping._pairs())
+
+
+class _Values(ValuesView[Any]):
+    _mapping: PackedDict[Any, Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (value for _, value in self._mapping._pairs())
 
 
 def write_dict(writer: SegmentWriter, keys: Collection[Any], values: Collection[Any]) -> tuple[Layout, ...]:

@@ -25,7 +25,7 @@ class RecycleWorkers(Fix):
         loader = self.target.loader
         if self.spec.argument is None:
             policy = Policy(_BATCHES, _GROWTH, loader.prefetch_factor)
-            when = f"once it has loaded {_BATCHES} batches and grown by {words.size(_GROWTH)}"
+            when = f"once it has grown by {words.size(_GROWTH)}, which is checked every {_BATCHES} batches"
         else:
             policy = Policy(int(self.spec.argument), 0, loader.prefetch_factor)
             when = f"after every {words.count(max(policy.batches, policy.prefetch + 1), 'batch')} that it loads"

@@ -47,7 +47,7 @@ def _buffered_file(file: io.BufferedReader) -> _Reduced:
 
 
 def _open_buffered(raw: io.FileIO, position: int) -> io.BufferedReader:
-    file = io.BufferedReader(raw)
+    file: io.BufferedReader = io.BufferedReader(raw)
     file.seek(position)
     return file
 

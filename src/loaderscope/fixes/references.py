@@ -13,11 +13,13 @@ from loaderscope.census.walker import Place, walk
 
 
 class References:
-    def __init__(self, roots: Mapping[str, object]) -> None:
+    def __init__(self, roots: Mapping[str, object], owner: object = None) -> None:
+        """`owner` holds the roots as attributes, so that a list that is itself the dataset can be replaced too."""
         self._roots = tuple(roots)
         self._places: dict[int, list[Place]] = collections.defaultdict(list)
         for place in walk(roots):
-            self._places[id(place.value)].append(place)
+            is_owned = place.link == "root" and owner is not None
+            self._places[id(place.value)].append(place._replace(parent=owner, link="attribute") if is_owned else place)
 
     def objects(self) -> list[Place]:
         """Each object once, by its shortest path."""
@@ -29,10 +31,7 @@ class References:
     def is_pickled(self, value: object) -> bool:
         """False for globals, class attributes and closures, which a spawned worker builds again by importing."""
         starts = tuple(root + following for root in self._roots for following in ".[")
-        return any(
-            place.link == "root" or (place.link != "global" and place.path.startswith(starts))
-            for place in self.of(value)
-        )
+        return any(place.link != "global" and f"{place.path}.".startswith(starts) for place in self.of(value))
 
     def is_replaceable(self, value: object, depth: int = 8) -> bool:
         places = self.of(value)

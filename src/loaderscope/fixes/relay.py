@@ -10,7 +10,6 @@ The DataLoader sees one worker and one queue throughout, so order, sampler and s
 from __future__ import annotations
 
 import contextlib
-import mmap
 import multiprocessing
 import queue
 import threading
@@ -29,7 +28,7 @@ class Policy(NamedTuple):
     batches: int
     """A worker loads at least this many."""
     growth: int
-    """And it is kept until its memory has grown by this much."""
+    """And as many again, each time that its memory has not yet grown by this much."""
     prefetch: int
 
 
@@ -145,7 +144,7 @@ class _Relay:
     def _before_task(self) -> None:
         # A worker never has more than `prefetch` tasks outstanding, so by now the first of this leg's has come back.
         if self._sent == self._policy.prefetch:
-            self._first_size = _anonymous_bytes(self.pid)
+            self._first_size = _private_bytes(self.pid) if self._policy.growth else None
             for leg in self._legs[:-1]:
                 leg.released.release()
         if self._sent > self._policy.prefetch and self._sent >= self._policy.batches and self._has_grown():
@@ -157,9 +156,10 @@ class _Relay:
         self._sent += 1
 
     def _has_grown(self) -> bool:
-        if not self._policy.growth or self._first_size is None:
+        if self._first_size is None:
             return True
-        return (_anonymous_bytes(self.pid) or 0) - self._first_size >= self._policy.growth
+        is_due = self._sent % self._policy.batches == 0
+        return is_due and (_private_bytes(self.pid) or 0) - self._first_size >= self._policy.growth
 
     def is_alive(self) -> bool:
         return bool(self._legs[-1].process.is_alive()) and not any(leg.process.exitcode for leg in self._legs)
@@ -173,8 +173,8 @@ class _Relay:
             leg.process.terminate()
 
 
-def _anonymous_bytes(pid: int) -> int | None:
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/statm") as statm:
-        _, resident, from_files, *_ = map(int, statm.read().split())
-        return (resident - from_files) * mmap.PAGESIZE
+def _private_bytes(pid: int) -> int | None:
+    """Not the cheaper RSS, which misses copied pages and a leak into heap that the trainer had freed."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/smaps_rollup") as rollup:
+        return next((int(line.split()[1]) * 1024 for line in rollup if line.startswith("Private_Dirty")), None)
     return None

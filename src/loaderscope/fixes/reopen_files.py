@@ -25,7 +25,7 @@ class _Positions:
     def __init__(self) -> None:
         self.databases: set[str] = set()
         """sqlite opens these for writing even to read them."""
-        self.at_fork: dict[int, int] = {}
+        self.at_fork: dict[int, descriptors.Position] = {}
         self._following = False
 
     def follow(self) -> None:

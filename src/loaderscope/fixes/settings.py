@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from loaderscope.census import inspection
 from loaderscope.fixes.base import Change, Fix, NotApplicable
 from loaderscope.fixes.loaders import configure
 
@@ -36,6 +37,12 @@ class Workers(_Setting):
 
     def examine(self) -> None:
         self.require_difference()
+
+    def apply(self) -> Change:
+        change = super().apply()
+        if inspection.is_a(self.target.dataset, "torch.utils.data", "IterableDataset"):
+            change.left.append("This changes a stream's order, and each worker yields all of it unless it shards.")
+        return change
 
 
 class Prefetch(_Setting):

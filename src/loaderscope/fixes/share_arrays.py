@@ -20,7 +20,7 @@ class ShareArrays(Fix):
         self.target.require_workers()
         if self.target.start_method == "fork":
             raise NotApplicable("These workers are forked, so they already share the trainer's arrays.")
-        self.references = References(self.target.roots)
+        self.references = References(self.target.roots, self.target.loader)
         self.to_move: list[Place] = []
         self.mapped: list[str] = []
         self.left: list[str] = []

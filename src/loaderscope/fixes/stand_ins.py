@@ -48,7 +48,7 @@ class StandIn(abc.ABC):
     _thawed: Any = None
 
     @abc.abstractmethod
-    def _reopening(self) -> tuple[Any, ...]:
+    def _reopening(self) -> tuple[Any, tuple[Any, ...]]:
         """A function and its arguments, which open the same shared items again."""
 
     @abc.abstractmethod
@@ -89,7 +89,7 @@ def _reopen(opener: Any, arguments: tuple[Any, ...], state: dict[str, Any]) -> A
 
 @_forward(_LIST_WRITES, "_thaw")
 class ListStandIn(StandIn, PackedList[Any]):
-    def _reopening(self) -> tuple[Any, ...]:
+    def _reopening(self) -> tuple[Any, tuple[Any, ...]]:
         return open_list, (type(self), self._storage, self._layout, self._plain)
 
     def _unpacked(self) -> Any:
@@ -115,14 +115,17 @@ class DictStandIn(StandIn, PackedDict[Any, Any]):
     _defaults: dict[Any, Any]
     """What reading missing keys has added to a defaultdict. That is too common to unpack for."""
 
-    def _reopening(self) -> tuple[Any, ...]:
+    def _reopening(self) -> tuple[Any, tuple[Any, ...]]:
         return open_dict, (type(self), self._storage, self._layouts)
 
     def _unpacked(self) -> Any:
         plain = self._empty.copy()
-        plain.update(zip(self._keys, self._values, strict=True))
-        plain.update(self._defaults)
+        plain.update(self._pairs())
         return plain
+
+    def _pairs(self) -> Iterator[tuple[Any, Any]]:
+        for part in (super()._pairs(), self._defaults.items()) if self._thawed is None else (self._thawed.items(),):
+            yield from part
 
     def __getitem__(self, key: Any) -> Any:
         if self._thawed is not None:
@@ -147,8 +150,8 @@ class DictStandIn(StandIn, PackedDict[Any, Any]):
         for part in (self._keys, self._defaults) if self._thawed is None else (self._thawed,):
             yield from part
 
-    def __reversed__(self) -> Iterator[Any]:  # type: ignore[override]
-        return reversed(list(self))
+    def __reversed__(self) -> Iterator[Any]:
+        yield from list(self)[::-1]
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"_empty": self._empty, "_defaults": copy.deepcopy(self._defaults)}
@@ -169,7 +172,7 @@ class ArrayStandIn(StandIn):
         )
         self.shape, self.ndim, self.size = shape, len(shape), math.prod(shape)
 
-    def _reopening(self) -> tuple[Any, ...]:
+    def _reopening(self) -> tuple[Any, tuple[Any, ...]]:
         return ArrayStandIn, self._opened
 
     def _unpacked(self) -> Any:

@@ -1,0 +1,222 @@
+import collections
+import copy
+import dataclasses
+import functools
+import pickle
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+from fixes.samples import Holder, loader_over, paths, private_bytes, read, records
+from torch.utils.data import ConcatDataset, Subset
+
+import loaderscope
+from loaderscope import PackedDict, PackedList
+from loaderscope.errors import UsageError
+from loaderscope.fixes import api
+from loaderscope.fixes.mutation import probe_writes
+from loaderscope.fixes.registry import parse
+
+NAMES = None
+
+
+def pack(dataset, text="pack-lists", probe=False, **options):
+    loader = loader_over(dataset, **options)
+    [outcome] = api.apply(loader, parse(text), writes=probe_writes(loader) if probe else None).outcomes
+    return outcome
+
+
+def growth_of_a_full_read(dataset, _index):
+    before = private_bytes()
+    total = sum(map(len, dataset.items))
+    return private_bytes() - before, total
+
+
+@pytest.mark.usefixtures("no_collections")
+def test_a_worker_no_longer_copies_the_list():
+    loader = loader_over(Holder(growth_of_a_full_read, 1, items=paths(300_000)), workers=1)
+    [(before, total)] = read(loader)
+    [(after, same_total)] = read(loaderscope.fix(loader, "pack-lists"))
+    assert same_total == total
+    assert before > 20 * 2**20 and after < before / 10
+
+
+def test_every_alias_is_replaced(monkeypatch):
+    items = paths()
+    monkeypatch.setitem(globals(), "NAMES", items)
+
+    def reader(dataset, index):
+        return NAMES[index], items[index]
+
+    dataset = Holder(reader, samples=items, nested=(1, (items, items)), table={"a": items})
+    dataset.bound = functools.partial(max, items)
+    pack(dataset)
+    assert isinstance(items, PackedList)  # the closure's cell is this very variable
+    held = [NAMES, dataset.samples, *dataset.nested[1], dataset.table["a"], dataset.bound.args[0]]
+    assert all(alias is items for alias in held)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Frozen:
+    items: object
+
+
+def test_a_frozen_holder_with_slots_is_no_obstacle():
+    dataset = Holder(holder=Frozen([Frozen((i, str(i))) for i in range(6000)]))
+    assert pack(dataset).left == ()
+    assert isinstance(dataset.holder.items, PackedList) and dataset.holder.items[5] == Frozen((5, "5"))
+
+
+def test_a_list_that_is_the_dataset_is_packed_in_the_new_loader():
+    loader = loader_over(records())
+    fixed = api.apply(loader, parse("pack-lists,limit-threads"), writes=probe_writes(loader)).loader
+    assert isinstance(fixed.dataset, PackedList) and read(fixed) == loader.dataset
+
+
+def test_mutable_items_are_left_until_they_are_named():
+    dataset = Holder(items=records())
+    assert "write pack-lists=dataset.items" in pack(dataset).reason
+    assert type(dataset.items) is list
+    assert pack(dataset, "pack-lists=dataset.items").applied
+    assert isinstance(dataset.items, PackedList) and dataset.items == records()
+    assert "Already packed: dataset.items" in pack(dataset, "pack-lists=dataset.items").reason
+
+
+def test_one_mutable_item_among_thousands_is_noticed():
+    dataset = Holder(items=[(name, 1) for name in paths()])
+    dataset.items[4321] = ("odd", [1])
+    assert "a packed list would be lost" in pack(dataset).reason
+
+
+def test_a_wrong_name_lists_the_right_ones_and_changes_nothing():
+    dataset = Holder(items=paths())
+    with pytest.raises(UsageError, match=r"Name one of these: dataset\.items"):
+        loaderscope.fix(dataset, "pack-lists=dataset.itmes")
+    assert type(dataset.items) is list
+
+
+def test_a_trial_packs_what_is_only_read_and_its_snippet_repeats_that():
+    def build():
+        return Subset(ConcatDataset([Holder(length=3000, items=records()) for _ in range(3)]), list(range(40)))
+
+    outcome = pack(build(), probe=True)
+    assert str(outcome.spec) == "pack-lists=dataset.dataset.datasets[*].items"
+    scope = {"loader": loader_over(build())}
+    exec(outcome.snippet, scope)
+    assert all(isinstance(part.items, PackedList) for part in scope["loader"].dataset.dataset.datasets)
+    assert read(scope["loader"]) == records(40)
+
+
+def count_hit(dataset, index):
+    dataset.items[index]["hits"] += 1
+
+
+def grow_box(dataset, index):
+    dataset.items[index]["box"].append(0)
+
+
+def replace_item(dataset, index):
+    dataset.items[index] = None
+
+
+def fail(dataset, index):
+    raise ValueError(dataset.items[index])
+
+
+@pytest.mark.parametrize(
+    ("reader", "reason"),
+    [(count_hit, "changes its items"), (grow_box, "changes its items"), (replace_item, "changes it"), (fail, "lost")],
+)
+def test_a_trial_leaves_what_the_dataset_changes(reader, reason):
+    dataset = Holder(reader, items=records())
+    assert reason in pack(dataset, probe=True).reason
+    assert type(dataset.items) is list and dataset.items == records()
+
+
+def test_a_later_write_unpacks_the_container_and_says_so(capsys):
+    dataset, expected = Holder(items=paths()), paths()
+    pack(dataset)
+    for items in (dataset.items, expected):
+        random.Random(0).shuffle(items)
+        items.append("new")
+        items += ["newer"]
+    assert dataset.items == expected and dataset.items[-1] == "newer"
+    assert capsys.readouterr().err.count("dataset.items is being changed") == 1
+
+
+def test_dicts_keep_their_kind_of_behaviour():
+    def build():
+        return collections.defaultdict(list, {name: index for index, name in enumerate(paths())})
+
+    dataset, expected = Holder(items=build()), build()
+    pack(dataset)
+    assert isinstance(dataset.items, PackedDict) and dataset.items.get("missing") is None
+    for mapping in (dataset.items, expected):
+        mapping["missing"].append(1)
+    assert list(dataset.items.items()) == list(expected.items())
+    for mapping in (dataset.items, expected):
+        del mapping[paths(1)[0]]
+    assert dataset.items == expected and len(dataset.items) == len(expected)
+
+
+def test_a_saved_dataset_holds_ordinary_containers():
+    dataset = Holder(items=paths(), by_name=dict.fromkeys(paths(), 1), objects=np.array(paths(), object))
+    loaderscope.fix(dataset, "pack-lists", "limit-threads")
+    saved = pickle.dumps(dataset)
+    assert b"loaderscope." not in saved
+    assert type(pickle.loads(saved).items) is list and pickle.loads(saved).by_name == dict.fromkeys(paths(), 1)
+    assert isinstance(copy.deepcopy(dataset).items, PackedList)
+
+
+def test_object_arrays_index_as_before():
+    def build():
+        return np.array([(name, index) for index, name in enumerate(paths())], object)
+
+    dataset, table = Holder(names=build()[:, 0].copy(), rows=build()), build()
+    assert pack(dataset, "pack-lists=rows").left == ()
+    assert not isinstance(dataset.rows, np.ndarray) and dataset.rows.shape == table.shape
+    for index in (3, -1, slice(2, 9, 3), [5, 1], table[:, 1] == 7):
+        assert np.array_equal(dataset.names[index], table[:, 0][index])
+        assert np.array_equal(dataset.rows[index], table[index])
+    assert dataset.rows[7, 1] == 7 and dataset.names.tolist() == paths()
+    assert (dataset.names == paths(3)[2]).sum() == 1
+
+
+def test_object_columns_read_as_before():
+    def build():
+        columns = {"path": pd.Series(paths(), dtype=object), "size": [(i, i + 0.5) for i in range(6000)]}
+        return pd.DataFrame(columns | {"label": range(6000)})
+
+    dataset, table = Holder(table=build(), series=build()["size"].copy()), build()
+    assert pack(dataset).left == ()
+    assert not any(dtype == np.dtype(object) for dtype in [*dataset.table.dtypes, dataset.series.dtype])
+    assert dataset.table.iloc[17].tolist() == table.iloc[17].tolist()
+    assert dataset.table.loc[5, "size"] == dataset.table["size"].values[5] == dataset.series.iloc[5] == (5, 5.5)
+    assert dataset.table.iloc[[9, 2]].to_dict("records") == table.iloc[[9, 2]].to_dict("records")
+    assert dataset.table["path"].str.endswith(".jpg").all()
+    assert "Already packed" in pack(dataset, "pack-lists=dataset.table['size']").reason
+
+
+def test_a_thousand_small_datasets_share_one_segment():
+    dataset = ConcatDataset([Holder(length=100, items=paths(100)) for _ in range(1000)])
+    pack(dataset)
+    assert len({part.items._storage for part in dataset.datasets}) == 1
+    assert dataset[99_999] == paths(100)[99]
+
+
+def test_items_that_share_a_large_object_are_left():
+    vocabulary = tuple(paths(1000))
+    assert "share objects" in pack(Holder(items=[(i, vocabulary) for i in range(9000)]), "pack-lists=items").reason
+
+
+def test_a_librarys_own_containers_are_left():
+    owner = pytest.MonkeyPatch()
+    owner.vocabulary = paths()
+    assert "belongs to _pytest" in pack(Holder(tokenizer=owner)).reason
+
+
+def test_an_original_that_lives_on_is_reported():
+    items = paths()
+    [note] = pack(Holder(items=items)).left
+    assert "still holds the original of dataset.items" in note

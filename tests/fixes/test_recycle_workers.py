@@ -1,0 +1,83 @@
+import os
+import signal
+
+import psutil
+import pytest
+import torch
+from fixes.samples import Holder, drawing, global_draws, loader_over, read, reseed
+from torch.utils.data import ChainDataset, DataLoader
+
+import loaderscope
+from loaderscope.fixes import api
+from loaderscope.fixes.registry import FixSpec
+
+
+def epochs(loader):
+    """The samples of a broken-off epoch and a whole one, the workers' pids, and the trainer's next random number."""
+    torch.manual_seed(0)
+    batches = [batch for _, batch in zip(range(9), loader, strict=False)] + list(loader)
+    samples = torch.cat(batches)
+    return samples[:, 1:].tolist(), set(samples[:, 0].int().tolist()), torch.rand(1).item()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"persistent_workers": True}, {"prefetch_factor": 4, "worker_init_fn": reseed}]
+)
+def test_the_batches_and_every_random_draw_stay_the_same(options):
+    loader = DataLoader(drawing(64), 2, True, num_workers=2, multiprocessing_context="fork", **options)
+    fixed = loaderscope.fix(loader, "recycle-workers=4")
+    (before, few, draw), (after, many, same_draw) = epochs(loader), epochs(fixed)
+    assert after == before and same_draw == draw
+    assert len(many) > len(few) + 4
+    del fixed
+    assert not any(psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie" for pid in many)
+
+
+def test_spawned_workers_are_replaced_too():
+    dataset = Holder(global_draws, 6)
+    expected = read(loader_over(dataset, workers=1, batch_size=1))
+    found = read(loaderscope.fix(loader_over(dataset, "spawn", workers=1, batch_size=1), "recycle-workers=3"))
+    assert [sample[1:] for sample in found] == [sample[1:] for sample in expected]
+    assert len({pid for pid, *_ in found}) == 2
+
+
+def test_batches_out_of_order_all_arrive():
+    loader = loader_over(Holder(global_draws, 60), batch_size=2, in_order=False)
+    assert sorted(index for _, index, _ in read(loaderscope.fix(loader, "recycle-workers=3"))) == list(range(60))
+
+
+def leak(dataset, _index):
+    dataset.kept.append(b"x" * dataset.leak)
+    return len(dataset.kept)
+
+
+@pytest.mark.usefixtures("no_collections")
+@pytest.mark.parametrize(("size", "most_kept"), [(2**20, 50), (0, 120)])
+def test_by_default_only_a_growing_worker_is_replaced(size, most_kept):
+    loader = loader_over(Holder(leak, 120, kept=[], leak=size), workers=1, batch_size=1)
+    assert max(read(loaderscope.fix(loader, "recycle-workers"))) == most_kept
+
+
+def die_at_ten(_dataset, index):
+    if index == 10:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return index
+
+
+def test_a_successor_that_dies_is_reported(monkeypatch):
+    monkeypatch.setattr(
+        torch.utils.data.dataloader._MultiProcessingDataLoaderIter._try_get_data, "__defaults__", (0.1,)
+    )
+    loader = loaderscope.fix(loader_over(Holder(die_at_ten, 40), workers=1, batch_size=1), "recycle-workers=4")
+    with pytest.raises(RuntimeError, match="exited unexpectedly"):
+        read(loader)
+
+
+def test_it_survives_later_settings():
+    loader = loaderscope.fix(loader_over(Holder(global_draws, 40), workers=1, batch_size=1), "recycle-workers=2")
+    loader = loaderscope.fix(loader, "prefetch=9")
+    assert len({pid for pid, *_ in read(loader)}) == 4
+
+
+def test_a_stream_is_declined():
+    assert "iterable dataset" in api.obstacle(loader_over(ChainDataset([])), FixSpec("recycle-workers"))
