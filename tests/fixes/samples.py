@@ -97,8 +97,8 @@ def threads(_dataset, _index):
     import threadpoolctl
 
     pools = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
-    ours = sorted(thread.name for thread in threading.enumerate() if thread.name.startswith("loaderscope-"))
-    return pools, os.environ.get("OPENBLAS_NUM_THREADS"), ours
+    trims = any(thread.name == "loaderscope-trim-heap" for thread in threading.enumerate())
+    return pools, os.environ.get("OPENBLAS_NUM_THREADS"), trims
 
 
 def every_handle(dataset, index):

@@ -1,4 +1,5 @@
 import collections
+import contextlib
 import copy
 import dataclasses
 import os
@@ -144,4 +145,5 @@ def test_dropping_a_container_closes_its_memory():
     packed = PackedDict({"a": 1})
     segment = os.stat(link := f"/proc/self/fd/{packed._storage.segment.descriptor}")
     del packed
-    assert not os.path.exists(link) or not os.path.samestat(segment, os.stat(link))
+    with contextlib.suppress(FileNotFoundError):  # the number may be in use again
+        assert not os.path.samestat(segment, os.stat(link))

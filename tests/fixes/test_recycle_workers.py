@@ -52,7 +52,7 @@ def leak(dataset, _index):
 
 
 @pytest.mark.usefixtures("no_collections")
-@pytest.mark.parametrize(("size", "most_kept"), [(2**20, 50), (0, 120)])
+@pytest.mark.parametrize(("size", "most_kept"), [(2**20, 32), (0, 120)])
 def test_by_default_only_a_growing_worker_is_replaced(size, most_kept):
     loader = loader_over(Holder(leak, 120, kept=[], leak=size), workers=1, batch_size=1)
     assert max(read(loaderscope.fix(loader, "recycle-workers"))) == most_kept

@@ -47,7 +47,7 @@ def test_a_wrong_value_is_refused_in_one_line(text):
 
 def test_the_launcher_can_check_names_without_heavy_imports():
     code = (
-        "import sys; from loaderscope.fixes import automatic; automatic.environment('pack-lists,limit-threads');"
+        "import sys; from loaderscope.fixes import registry; registry.parse('pack-lists,limit-threads');"
         "print({'torch', 'numpy', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -149,3 +149,18 @@ def test_what_cannot_reach_a_spawned_worker_is_named(opened):
     dataset = Holder(db=opened(contextlib.closing(sqlite3.connect(":memory:"))))
     [outcome] = api.apply(loader_over(dataset, "spawn"), [FixSpec("reopen-files")]).outcomes
     assert "dataset.db cannot reach a spawned worker" in outcome.left[0]
+
+
+def test_closed_handles_are_passed_over(folder):
+    handles = [
+        (folder / "binary").open("rb"),
+        zipfile.ZipFile(folder / "zip"),
+        h5py.File(folder / "h5"),
+        lmdb.open(str(folder / "lmdb"), readonly=True),
+        sqlite3.connect(folder / "sqlite"),
+        pq.ParquetFile(folder / "parquet"),
+    ]
+    for handle in handles:
+        handle.close()
+    loader = loader_over(Holder(handles=handles), "spawn")
+    assert api.obstacle(loader, FixSpec("reopen-files")) == "The dataset holds no open file."

@@ -49,7 +49,7 @@ def test_fixes_on_a_bare_dataset_reach_its_workers(start, tmp_path):
     ]
     _, mapped, threads = samples[0]
     assert {"memfd:loaderscope-arrays", "memfd:loaderscope-packed", "rows.npy"} <= set(mapped)
-    assert threads == ({1}, "1", ["loaderscope-trim-heap"])
+    assert threads == ({1}, "1", True)
     assert type(dataset.grid) is np.ndarray and dataset.grid.flags.f_contiguous
     assert np.array_equal(dataset.grid, grid), "a worker's write must stay in that worker"
 
@@ -59,3 +59,8 @@ def test_share_arrays_says_why_it_does_not_apply():
     assert "forked" in api.obstacle(loader_over(dataset, "fork"), spec)
     loader = loaderscope.fix(loader_over(dataset, "fork"), "share-arrays", "start-method=spawn")
     assert api.obstacle(loader, spec) == "Already shared: dataset.grid."
+
+
+def test_the_arrays_inside_a_packed_list_are_not_moved_again():
+    loader = loader_over(Holder(items=loaderscope.PackedList(np.arange(50_000))), "spawn")
+    assert api.obstacle(loader, FixSpec("share-arrays")) == "The dataset holds no large NumPy array."

@@ -5,22 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from loaderscope.errors import LoaderscopeError
+from loaderscope.fixes import api
 from loaderscope.fixes.registry import parse
-
-
-def environment(specs_text: str) -> dict[str, str]:
-    """Check the fixes, and return the variables that must be set before Python starts.
-
-    Today's fixes need none: a variable such as OMP_NUM_THREADS would also slow the trainer, so they act in workers.
-    """
-    parse(specs_text)
-    return {}
 
 
 def apply_in_place(loader: Any, specs_text: str) -> None:
     """Fix a loader just before its first iteration, and say in one line per fix what happened."""
-    from loaderscope.fixes import api
-
     for spec in api.in_order(parse(specs_text)):
         try:
             [outcome] = api.change(loader, [spec])

@@ -35,17 +35,16 @@ def kind_of(value: object) -> str | None:
 
 def recipe(value: Any, environments: Iterable[Any]) -> Recipe:
     """How to open `value` again. A transaction or database does not know its environment, so that is searched for."""
-    kind, environments = kind_of(value), filter(_is_open, environments)
+    kind, environments = kind_of(value), filter(is_open, environments)
     if kind == "Environment":
         options = value.flags() | {"map_size": value.info()["map_size"], "max_readers": value.max_readers()}
         return Recipe(value.path(), options)
+    matches: list[tuple[Any, bytes | None, bool]] = []
     if kind == "Transaction":
         buffers = isinstance(value.cursor().key(), memoryview)
         matches = [(owner, None, buffers) for owner in environments if owner.stat() == value.stat()]
     elif kind == "_Database":
         matches = [(owner, name, False) for owner in environments for name in _names_of(value, owner)]
-    else:
-        matches = []
     if len(matches) != 1:
         raise LoaderscopeError(f"An lmdb {kind} does not say where it was opened. Hold only the Environment.")
     owner, name, buffers = matches[0]
@@ -88,7 +87,7 @@ def reopen(roots: Mapping[str, object]) -> None:
     if "lmdb" not in sys.modules:
         return
     references = References(roots)
-    handles = [place.value for place in references.objects() if kind_of(place.value) and _is_open(place.value)]
+    handles = [place.value for place in references.objects() if kind_of(place.value) and is_open(place.value)]
     environments = [handle for handle in handles if kind_of(handle) == "Environment"]
     if not any(environment.flags()["lock"] for environment in environments):
         return
@@ -106,7 +105,7 @@ def reopen(roots: Mapping[str, object]) -> None:
         references.replace(handle, made)
 
 
-def _is_open(handle: Any) -> bool:
+def is_open(handle: Any) -> bool:
     try:
         if kind_of(handle) in ("Environment", "Transaction"):
             handle.stat()

@@ -9,7 +9,8 @@ from loaderscope.fixes.base import Change, Fix, NotApplicable
 from loaderscope.fixes.loaders import configure
 from loaderscope.fixes.relay import Policy, RelayContext
 
-_BATCHES = 50
+_BATCHES = 32
+_SPAWNED_BATCHES = 100  # such a worker takes seconds to start
 _GROWTH = 16 * words.MIB
 
 
@@ -24,8 +25,9 @@ class RecycleWorkers(Fix):
     def apply(self) -> Change:
         loader = self.target.loader
         if self.spec.argument is None:
-            policy = Policy(_BATCHES, _GROWTH, loader.prefetch_factor)
-            when = f"once it has grown by {words.size(_GROWTH)}, which is checked every {_BATCHES} batches"
+            batches = _BATCHES if self.target.start_method == "fork" else _SPAWNED_BATCHES
+            policy = Policy(batches, _GROWTH, loader.prefetch_factor)
+            when = f"once it has grown by {words.size(_GROWTH)}, which is checked every {batches} batches"
         else:
             policy = Policy(int(self.spec.argument), 0, loader.prefetch_factor)
             when = f"after every {words.count(max(policy.batches, policy.prefetch + 1), 'batch')} that it loads"

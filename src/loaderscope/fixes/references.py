@@ -11,6 +11,8 @@ from typing import Any
 from loaderscope.census import inspection
 from loaderscope.census.walker import Place, walk
 
+_PACKED_HOMES = ("loaderscope.fixes.packed", "loaderscope.fixes.stand_ins")
+
 
 class References:
     def __init__(self, roots: Mapping[str, object], owner: object = None) -> None:
@@ -18,6 +20,8 @@ class References:
         self._roots = tuple(roots)
         self._places: dict[int, list[Place]] = collections.defaultdict(list)
         for place in walk(roots):
+            if type(place.parent).__module__ in _PACKED_HOMES:
+                continue
             is_owned = place.link == "root" and owner is not None
             self._places[id(place.value)].append(place._replace(parent=owner, link="attribute") if is_owned else place)
 

@@ -108,18 +108,24 @@ def _handles(roots: dict[str, object]) -> Iterator[Place]:
             continue
         if (inspection.length(place.value) or 0) > LARGE:
             place = place._replace(value=inspection.sample(place.value, 1)[0][-1])
-        if issubclass(type(place.value), kinds) and _is_open_file(place.value):
+        if issubclass(type(place.value), kinds) and _is_open(place.value):
             inside += (f"{place.path}.",)
             yield place
 
 
-def _is_open_file(value: Any) -> bool:
-    if not isinstance(value, io.IOBase):
-        return True
+def _is_open(value: Any) -> bool:
     try:
-        return value.fileno() > 2
-    except (OSError, ValueError):  # in memory, or closed
+        if isinstance(value, io.IOBase):
+            return value.fileno() > 2
+        if connection := _connection(value):
+            return bool(connection.total_changes >= 0)
+    except Exception:  # noqa: BLE001 - each library has its own error for a handle that is closed, or in memory
         return False
+    if inspection.is_a(value, "h5py", "HLObject"):
+        return bool(value)
+    if inspection.is_a(value, "zipfile", "ZipFile"):
+        return value.fp is not None
+    return lmdb_handles.is_open(value) if lmdb_handles.kind_of(value) else not getattr(value, "closed", False)
 
 
 def _is_writable_file(value: Any) -> bool:
