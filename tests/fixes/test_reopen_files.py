@@ -14,7 +14,7 @@ import pytest
 from fixes.samples import Holder, every_handle, loader_over, read
 
 import loaderscope
-from loaderscope.fixes import api, descriptors
+from loaderscope.fixes import api, descriptors, lmdb_handles
 from loaderscope.fixes.registry import FixSpec
 
 COUNT = 48
@@ -164,3 +164,14 @@ def test_closed_handles_are_passed_over(folder):
         handle.close()
     loader = loader_over(Holder(handles=handles), "spawn")
     assert api.obstacle(loader, FixSpec("reopen-files")) == "The dataset holds no open file."
+
+
+def test_lmdb_opens_where_its_lock_file_cannot_be_written(tmp_path):
+    with lmdb.open(str(tmp_path)) as env:
+        with env.begin(write=True) as transaction:
+            transaction.put(b"key", b"value")
+        recipe = lmdb_handles.recipe(env, [])
+    (tmp_path / "lock.mdb").unlink()
+    (tmp_path / "lock.mdb").mkdir()  # permissions would not stop root
+    with lmdb_handles.follow(recipe) as env, env.begin() as transaction:
+        assert transaction.get(b"key") == b"value"

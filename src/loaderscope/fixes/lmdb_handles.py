@@ -69,14 +69,39 @@ def _outline(transaction: Any, database: Any) -> tuple[object, ...]:
     return transaction.stat(database), cursor.first() and cursor.item(), cursor.last() and cursor.item()
 
 
-def follow(recipe: Recipe) -> Any:
+def _open(recipe: Recipe) -> Any:
     import lmdb
 
+    options = recipe.options | {"create": False, "max_dbs": _MOST_DATABASES}
+    lock_file = _lock_file(recipe.path, options["subdir"])
+    try:
+        environment = lmdb.open(recipe.path, **options)
+    except lmdb.Error:
+        if _is_writable(lock_file):
+            raise
+        # A trial may write nowhere, not even to the lock file.
+        return lmdb.open(recipe.path, **options | {"readonly": True, "lock": False, "writemap": False})
+    environment.reader_check()  # frees the slots of earlier epochs' workers, which exit without closing
+    return environment
+
+
+def _lock_file(path: str, is_folder: bool) -> str:
+    return os.path.realpath(os.path.join(path, "lock.mdb") if is_folder else f"{path}-lock")
+
+
+def _is_writable(path: str) -> bool:
+    try:
+        os.close(os.open(path, os.O_RDWR))  # `os.access` does not know of Landlock
+    except OSError:
+        return False
+    return True
+
+
+def follow(recipe: Recipe) -> Any:
     key = (os.getpid(), recipe.path)
-    environment: Any = _opened.get(key)
+    environment = _opened.get(key)
     if environment is None:
-        environment = _opened[key] = lmdb.open(recipe.path, create=False, max_dbs=_MOST_DATABASES, **recipe.options)
-        environment.reader_check()  # frees the slots of earlier epochs' workers, which exit without closing
+        environment = _opened[key] = _open(recipe)
     if recipe.kind == "Transaction":
         return environment.begin(buffers=recipe.buffers)
     return environment if recipe.kind == "Environment" else environment.open_db(recipe.database, create=False)
@@ -116,8 +141,7 @@ def is_open(handle: Any) -> bool:
 
 def _detach_reader_table(environment: Any) -> None:
     """Make this process's mapping of the lock file private. Closing would otherwise free the parent's reader slots."""
-    path = environment.path()
-    lock_file = os.path.realpath(os.path.join(path, "lock.mdb") if environment.flags()["subdir"] else f"{path}-lock")
+    lock_file = _lock_file(environment.path(), environment.flags()["subdir"])
     with open("/proc/self/maps", errors="surrogateescape") as maps:
         spans = [line.split()[0] for line in maps if line.rstrip("\n").endswith(f" {lock_file}")]
     remap = ctypes.CDLL(None, use_errno=True).mmap
