@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import ctypes
+import linecache
 import os
 import re
 from typing import Any
 
-from loaderscope import records
+from loaderscope import records, words
 from loaderscope.census.inspection import is_own_file, is_user_file
 from loaderscope.collector import procfs
 from loaderscope.collector.desk import Desk, Task
 from loaderscope.collector.processes import Tracked
+from loaderscope.store import files
 
 _HELPER_PATIENCE = 1.5
 _SIGNAL_PATIENCE = 1.5
 _FRAME = re.compile(r'^  File "(.*)", line (\d+|\?+) in (.*)$', re.MULTILINE)
+_ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U(00(?:0[0-9a-f]|10)[0-9a-f]{4}))")
 
 
 def handle(desk: Desk, process: Tracked | None) -> Task[dict[str, Any]]:
     wanted = [process] if process else [each for each in desk.job.processes.live.values() if each.role != "other"]
-    pending, stacks = [stack_of(desk, each) for each in wanted], []
+    pending, stacks = [stack_of(desk, each, user_asked=True) for each in wanted], []
     while pending:
         for task in list(pending):
             try:
@@ -33,21 +36,37 @@ def handle(desk: Desk, process: Tracked | None) -> Task[dict[str, Any]]:
     return {"processes": stacks}
 
 
-def stack_of(desk: Desk, process: Tracked) -> Task[dict[str, Any]]:
+def stack_of(desk: Desk, process: Tracked, *, user_asked: bool = False) -> Task[dict[str, Any]]:
     """Frames come innermost first. With none, "missing" says why."""
     asked = desk.recorder.now()
+    why = "It is stopped, or too busy to answer." if process.hooked else "The hook is not running in it."
     answer = yield from desk.ask(process, "stacks", _HELPER_PATIENCE)
     if answer is None or "error" in answer:
+        frames: list[dict[str, Any]] = []
+        if process.hooked and process.ended is None and process.heard < asked:
+            frames = yield from _by_signal(desk, process)
+        elif process.hooked and user_asked:
+            # It makes progress, so it lets go of the GIL now and then. A signal could catch its frames changing.
+            frames = ((yield from desk.ask(process, "stacks", _SIGNAL_PATIENCE)) or {}).get("frames", [])
+        elif user_asked and _is_attached(desk):
+            # py-spy pauses the process for a moment, which only a user may decide.
+            from loaderscope.collector import pyspy
+
+            frames, reason = yield from pyspy.stack_of(desk, process)
+            why = reason or why
         fetch = process.fetch
         answer = {
-            "frames": (yield from _by_signal(desk, process)) if process.heard < asked else [],
+            "frames": frames,
             "indices": list(fetch.indices) if fetch else [],
             "fetching_seconds": fetch and desk.recorder.now() - fetch.since,
         }
-    why = "It is stopped, or too busy to answer." if process.hooked else "The hook is not running in it."
     missing = None if answer["frames"] else "It has ended." if process.ended else why
     identity = {"pid": process.pid, "rank": process.rank, "role": process.role, "worker": process.worker}
     return identity | {"loader": process.loader and process.loader.number, "missing": missing} | answer
+
+
+def _is_attached(desk: Desk) -> bool:
+    return (files.read_object(desk.recorder.folder, "node.json") or {}).get("mode") == "attach"
 
 
 def _by_signal(desk: Desk, process: Tracked) -> Task[list[dict[str, Any]]]:
@@ -84,8 +103,19 @@ def parse_dump(dump: bytes) -> list[dict[str, Any]]:
     frames = []
     for file, line, function in (loading or threads or [[]])[-1]:
         if not is_own_file(file):
-            place = {"function": function, "file": file, "line": int(line) if line.isdecimal() else None}
-            frames.append(place | {"user": is_user_file(file), "source": ""})
+            frames.append(_frame(_unescaped(function), _unescaped(file), int(line) if line.isdecimal() else None))
         if function == "_worker_loop":
             break
     return frames
+
+
+def _frame(function: str, file: str, line: int | None) -> dict[str, Any]:
+    user = is_user_file(file)
+    readable = user and os.path.isabs(file) and os.path.isfile(file)
+    source = words.printable(linecache.getline(file, line).strip()[:200]) if readable and line else ""
+    return {"function": function, "file": file, "line": line, "user": user, "source": source}
+
+
+def _unescaped(name: str) -> str:
+    """faulthandler writes only ASCII."""
+    return words.printable(_ESCAPE.sub(lambda match: chr(int(match[1] or match[2] or match[3], 16)), name))

@@ -3,50 +3,100 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import os
+import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from loaderscope.census.inspection import is_user_file
 from loaderscope.hook import fetching, frames, helper
 
+Place = tuple[str, str, "int | None"]
 _INTERVAL = 0.005
 _LONGEST = 30.0
+_QUICK_SWITCH = 0.0002
+_CALLS = (".__call__", ".forward")
+_WRAPPERS = ("Module.", "Compose.", "Sequential.", "Transform.", "OpOverload")
+
+_usual_switch: float | None = None
 
 
 def answer(seconds: float = 2.0) -> dict[str, Any]:
-    """Each line is the user's innermost, with the user's callers and the library function it was in most."""
-    deadline = time.monotonic() + min(seconds, _LONGEST)
-    held: collections.Counter[Any] = collections.Counter()
+    """Each line is the user's innermost, with the user's callers and the library code that it was in most."""
+    held: dict[tuple[Place, ...], float] = collections.defaultdict(float)
     inside: dict[Any, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-    fetch_seconds, samples, began = 0.0, 0, time.monotonic()
-    previous = began
-    while previous < deadline and not helper.stopping.wait(_INTERVAL):
-        # A call that holds the GIL delays the sample, so each one weighs as much as the time since the last.
-        now = time.monotonic()
-        weight, previous, samples = now - previous, now, samples + 1
-        places = _inside_fetch() if fetching.current else []
-        if places:
-            chain = tuple(place for place in places if is_user_file(place[1])) or (places[0],)
-            held[chain] += weight  # type: ignore[assignment]
-            inside[chain][places[0][0] if places[0] != chain[0] else ""] += 1
-            fetch_seconds += weight
+    transforms: dict[Any, dict[str, float]] = collections.defaultdict(lambda: collections.defaultdict(float))
+    samples, began = 0, time.monotonic()
+    previous, deadline = began, began + min(seconds, _LONGEST)
+    with _quick_switches():
+        while previous < deadline and not helper.stopping.wait(_INTERVAL):
+            # A call that holds the GIL delays the sample, so each one weighs as much as the time since the last.
+            now = time.monotonic()
+            weight, previous, samples = now - previous, now, samples + 1
+            if places := _inside_fetch() if fetching.current else []:
+                chain = tuple(place for place in places if is_user_file(place[1])) or (places[-1],)
+                library = [function for function, _, _ in places[: places.index(chain[0])]]
+                held[chain] += weight
+                inside[chain][library[0] if library else ""] += 1
+                if transform := _transform_among(library):
+                    transforms[chain][transform] += weight
+    total = sum(held.values())
     return {
         "samples": samples,
         "seconds": previous - began,
-        "fetching_seconds": fetch_seconds,
+        "fetching_seconds": total,
         "lines": [
             frames.as_json(*chain[0])
             | {
-                "share": weight / fetch_seconds,
+                "share": weight / total,
                 "callers": [function for function, _, _ in chain[1:]],
                 "inside": inside[chain].most_common(1)[0][0] or None,
+                "transforms": [{"name": name, "share": part / total} for name, part in _largest(transforms[chain], 3)],
             }
-            for chain, weight in held.most_common(12)
+            for chain, weight in _largest(held, 12)
         ],
     }
 
 
-def _inside_fetch() -> list[tuple[str, str, int | None]]:
+def _largest(weights: dict[Any, float], most: int) -> list[tuple[Any, float]]:
+    return sorted(weights.items(), key=lambda item: -item[1])[:most]
+
+
+def _inside_fetch() -> list[Place]:
+    """The frames above torch's fetcher, or the fetcher's own when it calls native code."""
     places = [frames.place_of(frame) for frame in frames.running_frames()]
-    fetches = [depth for depth, (_, file, _) in enumerate(places) if file.endswith("_utils/fetch.py")]
-    return places[: fetches[-1] or 1] if fetches else []
+    depth = next((depth for depth, (_, file, _) in enumerate(places) if file.endswith("_utils/fetch.py")), None)
+    return [] if depth is None else places[: depth or 1]
+
+
+def _transform_among(functions: list[str]) -> str | None:
+    """The outermost callable object of a library's that is more than a wrapper, such as torchvision's `Resize`."""
+    calls = [name for name in functions if name.endswith((*_CALLS, ".transform")) and not name.startswith(_WRAPPERS)]
+    return calls[-1].rpartition(".")[0] if calls else None
+
+
+@contextlib.contextmanager
+def _quick_switches() -> Iterator[None]:
+    """A sample waits up to 5 ms for the GIL, and so would mostly land on the next call that releases it."""
+    global _usual_switch
+    if _usual_switch is not None:  # another profile is under way
+        yield
+        return
+    _usual_switch = sys.getswitchinterval()
+    sys.setswitchinterval(_QUICK_SWITCH)
+    try:
+        yield
+    finally:
+        _restore_switch()
+
+
+def _restore_switch() -> None:
+    global _usual_switch
+    if _usual_switch is not None and abs(sys.getswitchinterval() - _QUICK_SWITCH) < 2e-6:
+        sys.setswitchinterval(_usual_switch)
+    _usual_switch = None
+
+
+os.register_at_fork(after_in_child=_restore_switch)

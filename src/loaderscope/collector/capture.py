@@ -1,0 +1,102 @@
+"""The collector's side of one memray capture: its files in the job's memory, and the process's growth meanwhile."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import loaderscope
+from loaderscope import words
+from loaderscope.collector import procfs
+from loaderscope.collector.launch import own_environment
+from loaderscope.collector.processes import Tracked
+from loaderscope.flamegraph import layout
+
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.path[1:] + sys.argv[1:2]; from loaderscope.flamegraph.saving import main; main()"
+)
+_MOST_SAMPLES = 200
+_MEASURING_SHARE = 0.1
+_ADD_SEALS, _SEAL_GROW = 1033, 4
+
+
+class Capturing:
+    def __init__(self, name: str, process: Tracked, seconds: float, most_bytes: int) -> None:
+        self.name, self.process, self.most_bytes = name, process, most_bytes
+        self.began: float | None = None
+        """By the monotonic clock."""
+        self.samples: list[dict[str, Any]] = []
+        self.vitals: dict[str, Any] = {}
+        self.overflowed = False
+        self.fetched_before = process.fetched
+        self._pause = max(0.25, seconds / _MOST_SAMPLES)
+        self._due = 0.0
+        self._descriptors: list[int] = []
+        self._directory = "/"
+
+    def hear(self, message: dict[str, Any]) -> None:
+        if "vitals" in message:
+            self.vitals = message["vitals"]
+            return
+        with contextlib.suppress(OSError):
+            for number in message["descriptors"]:
+                self._descriptors.append(self._open(number))
+            self.began, self._directory, self.fetched_before = message["at"], message["directory"], self.process.fetched
+
+    def _open(self, number: int) -> int:
+        path = f"/proc/{self.process.pid}/fd/{number}"
+        if self.name not in os.readlink(path):
+            raise FileNotFoundError(path)
+        return os.open(path, os.O_RDWR | os.O_NONBLOCK)
+
+    def look(self) -> None:
+        if self.began is None:
+            return
+        if time.monotonic() >= self._due and len(self.samples) <= 2 * _MOST_SAMPLES:
+            self.measure()
+        # The job's own check needs the GIL. Sealed, the file cannot grow, and memray turns itself off.
+        if not self.overflowed and os.fstat(self._descriptors[0]).st_size >= 1.5 * self.most_bytes:
+            self.overflowed = True
+            fcntl.fcntl(self._descriptors[0], _ADD_SEALS, _SEAL_GROW)
+
+    def measure(self) -> None:
+        started, spent = time.monotonic(), time.thread_time()
+        # Mapping by mapping, since the kernel's sum would count the capture's own file as growth.
+        mappings = procfs.mappings(self.process.pid) if self.process.role == "worker" else []
+        try:
+            counters = procfs.counters(self.process.pid)
+        except procfs.Gone:
+            return
+        self._due = started + max(self._pause, (time.thread_time() - spent) / _MEASURING_SHARE)
+        if self.began is not None and words.known(counters.anonymous):
+            found = self.vitals | {"anonymous": counters.anonymous, "cache": words.known(counters.cache)}
+            if mappings:
+                found["private"] = sum(min(each.private_dirty, each.anonymous) for each in mappings)
+                found["anonymous"] = sum(each.anonymous for each in mappings)
+            self.samples.append({"seconds": started - self.began} | {key: found.get(key) for key in layout.MEASURES})
+
+    def save(self, folder: Path) -> subprocess.Popen[bytes]:
+        """In a process of its own, with the job's Python: it has the same memray, and may outlive the collector."""
+        settings = {"folder": str(folder), "descriptors": self._descriptors, "directory": self._directory}
+        command = [self.process.executable or sys.executable, "-c", _PROGRAM]
+        # With a debuginfod server named, resolving native frames would download from it.
+        environment = {name: value for name, value in own_environment().items() if name != "DEBUGINFOD_URLS"}
+        return subprocess.Popen(
+            [*command, str(Path(loaderscope.__file__).parent.parent), json.dumps(settings)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=environment,
+            pass_fds=self._descriptors,
+        )
+
+    def close(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.pop())

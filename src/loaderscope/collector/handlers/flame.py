@@ -1,0 +1,186 @@
+"""A memray capture from start to end: asking the process, measuring it meanwhile, and saving what it recorded."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from loaderscope import words
+from loaderscope.collector.capture import Capturing
+from loaderscope.collector.desk import Desk, Task
+from loaderscope.collector.job import Message
+from loaderscope.collector.processes import Tracked
+from loaderscope.errors import LoaderscopeError
+from loaderscope.flamegraph import layout
+from loaderscope.records import FORMAT
+from loaderscope.store import files
+
+_LEAST_BYTES = 4 * words.MIB
+_LEAST_DISK = 16 * words.MIB
+_STOP_PATIENCE = 10.0
+_EXIT_PATIENCE = 2.0
+_CLOSING_PATIENCE = 3.0
+
+_under_way: dict[Tracked, Capturing] = {}
+
+
+def handle(
+    desk: Desk, process: Tracked, name: str, seconds: float, native: bool, python_allocators: bool
+) -> Task[dict[str, Any]]:
+    """The reply comes once the capture is saved. It has "gone" if the process ended before it began."""
+    layout.check_seconds(seconds)
+    if not layout.NAME.fullmatch(name):
+        raise LoaderscopeError(f"{name!r} is not a capture's name. Use the same loaderscope version as the job.")
+    if process in _under_way:
+        raise LoaderscopeError(f"{process.name.capitalize()} is already being captured. Wait until that has ended.")
+    capturing = Capturing(name, process, seconds, _most_bytes(desk))
+    options = {"native": bool(native), "python_allocators": bool(python_allocators)}
+    about = {"format": FORMAT, "process": process.key, "asked_seconds": seconds, "samples": [], **options}
+    folder = _make_folder(desk.recorder.folder / layout.CAPTURES, name)
+    desk.job.listeners["capturing"] = _hear
+    _under_way[process] = capturing
+    try:
+        try:
+            answer = yield from _record(desk, capturing, folder, about, options)
+        finally:
+            del _under_way[process]
+        if capturing.began is None:
+            return _not_begun(process, answer, closing=desk.closing)
+        about |= yield from _ending(desk, capturing, answer)
+        saver = capturing.save(folder)
+    finally:
+        capturing.close()
+        if capturing.began is None:
+            shutil.rmtree(folder, ignore_errors=True)
+    desk.recorder.event("capture", about["started"], seconds=about["seconds"], process=process.key, capture=name)
+    yield from _finish(desk, saver, folder, about)
+    return {"saved": True}
+
+
+def _hear(process: Tracked, at: float, message: Message) -> None:
+    if process in _under_way and _under_way[process].name == message["name"]:
+        _under_way[process].hear(message)
+
+
+def _most_bytes(desk: Desk) -> int:
+    """The capture lies in the job's memory, and must not be what takes it over its limit."""
+    row = desk.job.evidence.last
+    headroom = words.known(row.limit - row.total - (words.known(row.outside) or 0))
+    if headroom is not None and headroom / 8 < _LEAST_BYTES:
+        raise LoaderscopeError(
+            f"The job is within {words.size(max(0, headroom))} of its memory limit, and a capture could take it over. "
+            "Capture earlier in the job, or raise the limit."
+        )
+    return int(min(layout.MOST_BYTES, layout.MOST_BYTES if headroom is None else headroom / 8))
+
+
+def _make_folder(captures: Path, name: str) -> Path:
+    try:
+        captures.mkdir(mode=0o700, exist_ok=True)
+        if sum(_size(path) for path in captures.glob("*/*")) > layout.MOST_STORED_BYTES:
+            raise LoaderscopeError(
+                f"The captures in {captures} take over {words.size(layout.MOST_STORED_BYTES)}. Delete some of them."
+            )
+        if (free := shutil.disk_usage(captures).free) < _LEAST_DISK:
+            raise LoaderscopeError(f"The disk of {captures} is full ({words.size(free)} free). Free some space.")
+        (captures / name).mkdir(mode=0o700)
+    except OSError as error:
+        raise _unwritable(captures, error.strerror) from error
+    return captures / name
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.lstat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def _unwritable(folder: Path, why: str | None) -> LoaderscopeError:
+    return LoaderscopeError(f"Cannot save the capture in {folder}: {why}. Free some space, and capture again.")
+
+
+def _record(
+    desk: Desk, capturing: Capturing, folder: Path, about: dict[str, Any], options: dict[str, bool]
+) -> Task[dict[str, Any] | None]:
+    seconds, expires = about["asked_seconds"], time.monotonic() + layout.START_PATIENCE
+    limits = {"seconds": seconds, "most_bytes": capturing.most_bytes, "expires": expires}
+    patience = layout.START_PATIENCE + seconds + _STOP_PATIENCE
+    asking = desk.ask(capturing.process, "flame", patience, name=capturing.name, **limits, **options)
+    with contextlib.closing(asking):
+        while True:
+            if capturing.began is not None and "started" not in about:
+                about["started"] = desk.recorder.epoch + capturing.began
+                with contextlib.suppress(OSError):  # the last write reports it
+                    files.write_object(folder / layout.ABOUT_FILE, about)
+            try:
+                next(asking)
+            except StopIteration as finished:
+                answer: dict[str, Any] | None = finished.value
+                return answer
+            capturing.look()
+            deadline = expires if capturing.began is None else capturing.began + seconds + _STOP_PATIENCE
+            if time.monotonic() > deadline:
+                desk.spool.ask(capturing.process.pid, _cancellation(capturing.name))
+                return None
+            yield
+
+
+def _cancellation(name: str) -> dict[str, Any]:
+    return {"ticket": None, "action": "flame_cancel", "arguments": {"name": name}}
+
+
+def _not_begun(process: Tracked, answer: dict[str, Any] | None, *, closing: bool) -> dict[str, Any]:
+    if answer is not None and "error" in answer:
+        return answer
+    if process.ended or process.goodbye or closing or answer is not None:
+        return {"gone": True}
+    raise LoaderscopeError(
+        f"{process.name.capitalize()} did not start the capture: it is stopped, or holds the GIL. "
+        "`loaderscope stacks` shows where."
+    )
+
+
+def _ending(desk: Desk, capturing: Capturing, answer: dict[str, Any] | None) -> Task[dict[str, Any]]:
+    process, answer = capturing.process, answer or {}
+    assert capturing.began is not None
+    seconds = answer.get("seconds", time.monotonic() - capturing.began)
+    ended, batches = answer.get("ended"), process.fetched - capturing.fetched_before
+    if ended in ("time", "cancelled", "size"):
+        capturing.vitals = answer["vitals"]
+        capturing.measure()
+    else:
+        deadline = time.monotonic() + _EXIT_PATIENCE
+        while desk.job.processes.count(process) and not desk.closing and time.monotonic() < deadline:
+            yield
+        if process.ended is not None:
+            ended = "exited" if process.goodbye or ended == "stopped" or process.exit_code == 0 else "killed"
+        elif ended is None:
+            ended = "stopped" if desk.closing or process.goodbye or answer else "unanswered"
+    ended = "size" if capturing.overflowed else ended
+    return {"seconds": seconds, "ended": ended, "batches": batches, "samples": capturing.samples}
+
+
+def _finish(desk: Desk, saver: subprocess.Popen[bytes], folder: Path, about: dict[str, Any]) -> Task[None]:
+    problem = None
+    try:
+        files.write_object(folder / layout.ABOUT_FILE, about)
+    except OSError as error:
+        problem = error.strerror
+    while saver.poll() is None and not desk.closing:
+        yield
+    # A scheduler ends whatever is left once the job has ended, so the saver is given a moment.
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        saver.wait(_CLOSING_PATIENCE)
+    if saver.returncode is not None and not (folder / layout.STACKS_FILE).exists():
+        try:
+            why = f"memray's reader ended with code {saver.returncode}"
+            files.write_object(folder / layout.STACKS_FILE, {"error": why})
+        except OSError as error:
+            problem = error.strerror
+    if problem is not None:
+        raise _unwritable(folder, problem)

@@ -1,0 +1,98 @@
+"""A memray capture of this process.
+
+It is written to a nameless file in memory, which the collector opens through /proc. So the job never meets a disk, a
+kill loses nothing, and nothing can be left behind.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import linecache
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from loaderscope.errors import LoaderscopeError
+from loaderscope.hook import channel, helper, tracking
+from loaderscope.hook.actions import vitals
+
+_LOOK_SECONDS = 0.05
+_MOST_VITALS = 200
+_VITALS_SHARE = 0.02
+_MOST_CELL_CHARACTERS = 2**21
+_CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
+
+cancelled: set[str] = set()
+
+
+def answer(name: str, seconds: float, most_bytes: int, expires: float, **options: bool) -> dict[str, Any]:
+    """Tells the collector once memray runs, and answers once it has stopped."""
+    if time.monotonic() > expires or tracking.is_on():
+        raise LoaderscopeError("The process was too busy to start the capture in time. Try again.")
+    with _memory_file(name) as capture, _memory_file(f"{name}-cells") as cells:
+        os.write(cells, json.dumps(_cells()).encode())
+        with tracking.tracking(capture, **options):
+            began = time.monotonic()
+            channel.send("capturing", name=name, descriptors=[capture, cells], directory=_directory())
+            ended = _hold(name, capture, seconds, most_bytes)
+            lasted, last = time.monotonic() - began, vitals.answer()
+        # The collector may not have opened the files yet, after a capture that was cut very short.
+        helper.stopping.wait(max(0, began + 1 - time.monotonic()) * (ended != "time"))
+    cancelled.discard(name)
+    return {"ended": ended, "seconds": lasted, "vitals": last}
+
+
+def _hold(name: str, capture: int, seconds: float, most_bytes: int) -> str:
+    """Why the capture ends."""
+    deadline, vitals_due = time.monotonic() + seconds, 0.0
+    while (now := time.monotonic()) < deadline:
+        if now >= vitals_due:
+            found = vitals.answer()
+            channel.send("capturing", name=name, vitals=found)
+            vitals_due = now + max(0.25, seconds / _MOST_VITALS, found["cost"] / _VITALS_SHARE)
+        if helper.stopping.wait(min(_LOOK_SECONDS, deadline - now)) or not tracking.is_on():
+            return "stopped"
+        if name in cancelled:
+            return "cancelled"
+        if os.fstat(capture).st_size >= most_bytes:
+            return "size"
+    return "time"
+
+
+@contextlib.contextmanager
+def _memory_file(name: str) -> Iterator[int]:
+    # Through libc, because some builds of Python lack `os.memfd_create`.
+    create = getattr(ctypes.CDLL(None, use_errno=True), "memfd_create", None)
+    if create is None:
+        raise LoaderscopeError("This system has no memfd_create. A capture needs Linux with glibc 2.27 or newer.")
+    descriptor = create(f"loaderscope-capture-{name}".encode(), _CLOSE_ON_EXEC | _ALLOW_SEALING)
+    if descriptor < 0:
+        why = os.strerror(ctypes.get_errno())
+        raise LoaderscopeError(f"The process cannot open a file for the capture: {why}. Raise its `ulimit -n`.")
+    ours = os.fstat(descriptor)
+    try:
+        yield descriptor
+    finally:
+        with contextlib.suppress(OSError):
+            if os.path.samestat(ours, os.fstat(descriptor)):  # the job may have closed it, and reused the number
+                os.close(descriptor)
+
+
+def _cells() -> dict[str, list[str]]:
+    """Source that is in no file, such as a notebook's cells, newest first."""
+    cells, room = {}, _MOST_CELL_CHARACTERS
+    for file, entry in reversed(list(linecache.cache.items())):
+        if len(entry) == 4 and entry[1] is None and sum(map(len, entry[2])) <= room:
+            cells[file] = entry[2]
+            room -= sum(map(len, entry[2]))
+    return cells
+
+
+def _directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return "/"

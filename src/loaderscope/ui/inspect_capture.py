@@ -1,0 +1,87 @@
+"""One capture on the page: its verdict, memray's flamegraph, its top lines, its plot and its downloads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import panel as pn
+
+from loaderscope.charts.markup import tag
+from loaderscope.flamegraph import layout, pages
+from loaderscope.flamegraph.captures import Capture
+from loaderscope.ui import inspect_chart, inspect_download, inspect_views
+from loaderscope.ui.context import Context
+from loaderscope.ui.elements import Frame, Html
+
+_ROW_PIXELS, _AROUND_ROWS = 20, 110
+_LOWEST, _TALLEST = 280, 560
+
+
+class CaptureView:
+    def __init__(self, context: Context, failed: Callable[[str], None]) -> None:
+        self._context, self._failed = context, failed
+        self.capture: Capture | None = None
+        self._shown_view = "held"
+        self._turn = 0
+        sheets = [inspect_views.STYLE]
+        self._verdict = Html(on_action=self._act, stylesheets=sheets)
+        self._lines = Html(stylesheets=sheets, styles={"flex": "1 1 300px", "min-width": "0"})
+        self._frame = Frame(height=_LOWEST, styles={"flex": "2 1 520px", "min-width": "0"})
+        self._chart_title = Html()
+        self._chart = pn.pane.Bokeh(sizing_mode="stretch_width", margin=0)
+        self._download = inspect_download.Download(width=0, height=0, margin=0)
+        beside = pn.Row(
+            self._frame, self._lines, sizing_mode="stretch_width", styles={"flex-wrap": "wrap", "gap": "12px"}
+        )
+        self.view = pn.Column(
+            *(self._verdict, beside, self._chart_title, self._chart, self._download),
+            sizing_mode="stretch_width",
+            styles={"gap": "8px"},
+            visible=False,
+        )
+
+    def open(self, load: Callable[[], Capture], view: str = "held", then: Callable[[], None] = lambda: None) -> None:
+        """`load` runs on a thread."""
+        self._turn += 1
+        turn = self._turn
+
+        def draw() -> tuple[Capture, str]:
+            capture = load()
+            return capture, pages.embedded(capture, view, dark=self._context.dark)
+
+        def done(drawn: tuple[Capture, str]) -> None:
+            if turn == self._turn:
+                self._show(*drawn, view)
+            then()
+
+        self._context.in_background(draw, done, self._failed)
+
+    def _show(self, capture: Capture, page: str, view: str) -> None:
+        if capture is not self.capture:
+            missing = tag("span", f" {inspect_chart.unmeasured(capture)}", class_="muted")
+            self._chart_title.show(tag("b", "What memray saw, and what it cannot."), missing)
+            self._chart.object = inspect_chart.chart(capture, dark=self._context.dark)
+        self.capture, self._shown_view = capture, view
+        self._verdict.show(inspect_views.verdict(capture, view))
+        self._lines.show(inspect_views.top_lines(capture, view))
+        wide = [each for each in capture.stacks[view]["stacks"] if each["bytes"] > capture.stacks[view]["bytes"] / 200]
+        depth = max((len(stack["frames"]) for stack in wide), default=0)
+        self._frame.height = min(_TALLEST, max(_LOWEST, _AROUND_ROWS + _ROW_PIXELS * depth))
+        self.view.visible = True
+        self._frame.show(page)
+
+    def _act(self, action: str) -> None:
+        capture, view = self.capture, self._shown_view
+        if capture is None:
+            return
+        if action.removeprefix("view:") in layout.VIEWS:
+            self.open(lambda: capture, action.removeprefix("view:"))
+        elif action == "html":
+            self._save(f"{capture.name}-{view}.html", lambda: pages.standalone(capture, view).encode())
+        elif action == "memray":
+            self._save(f"memray-{capture.name}.bin", capture.memray_file)
+
+    def _save(self, name: str, content: Callable[[], bytes]) -> None:
+        self._context.in_background(
+            lambda: inspect_download.packed(content()), lambda pieces: self._download.save(name, pieces), self._failed
+        )

@@ -1,0 +1,213 @@
+"""The Inspect tab: a memray capture, stacks or the slow lines of any process, each on one click."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import panel as pn
+import panel_material_ui as pmui
+from markupsafe import Markup
+
+from loaderscope.charts.markup import notice
+from loaderscope.flamegraph import api, captures, naming, stacks, targets, timing
+from loaderscope.flamegraph.captures import Capture, Listed
+from loaderscope.flamegraph.session import Session
+from loaderscope.ui import inspect_views
+from loaderscope.ui.context import READ_ONLY, Context
+from loaderscope.ui.elements import Html
+from loaderscope.ui.inspect_capture import CaptureView
+
+_FASTEST = "The worker that grows most"
+_LENGTHS = {"1 s": 1, "2 s": 2, "5 s": 5, "15 s": 15, "30 s": 30, "1 min": 60, "5 min": 300}
+_NATIVE = "Native frames (slower, and takes some seconds to read)"
+_ALLOCATORS = "Python allocators (several times slower, large file)"
+_INVITATION = (
+    "Capture memory to see which lines allocate what a process keeps. The job runs on, a little slower while the "
+    "capture lasts. Stacks show what every process is doing right now."
+)
+_PROGRESS_SECONDS = 0.2
+
+
+class _Choice(NamedTuple):
+    """A role, not a process, since workers restart each epoch."""
+
+    worker: int | None
+    loader: int | None
+    rank: int | None
+
+
+class InspectTab:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._choices: dict[str, _Choice | None] = {}
+        self._followed: Any = None
+        self._listed: list[Listed] = []
+        self._events_seen = -1
+        self._busy = False
+        self._problem: str | None = None
+        self._cancelled = threading.Event()
+        self._process = pmui.Select(label="Process", options=[_FASTEST], value=_FASTEST, width=250, size="small")
+        self._length = pmui.Select(label="Length", options=list(_LENGTHS), value="5 s", width=100, size="small")
+        self._native = pmui.Checkbox(label=_NATIVE, size="small", margin=(0, 10))
+        self._allocators = pmui.Checkbox(label=_ALLOCATORS, size="small", margin=(0, 10))
+        self._buttons = [
+            self._button("Capture memory", self._capture, "contained"),
+            self._button("Stacks", self._stacks, "outlined"),
+            self._button("Where the time goes", self._timing, "outlined"),
+        ]
+        self._status, self._answer, self._history = (
+            Html(on_action=self._act, stylesheets=[inspect_views.STYLE]) for _ in range(3)
+        )
+        self._shown = CaptureView(context, self._failed)
+        wrapping = {"sizing_mode": "stretch_width", "styles": {"flex-wrap": "wrap", "align-items": "center"}}
+        self._controls = pn.Column(
+            pn.Row(self._process, self._length, *self._buttons, **wrapping),
+            pn.Row(self._native, self._allocators, **wrapping),
+            sizing_mode="stretch_width",
+            margin=(0, -10),
+        )
+        self.view = pn.Column(
+            *(self._controls, self._status, self._answer, self._shown.view, self._history),
+            sizing_mode="stretch_width",
+            styles={"gap": "8px"},
+        )
+
+    def _button(self, label: str, act: Callable[[], None], variant: str) -> Any:
+        def clicked(event: object) -> None:
+            if not self._context.may_act:
+                self._failed(READ_ONLY)
+            elif not self._busy:
+                self._problem = None
+                act()
+
+        return pmui.Button(label=label, variant=variant, on_click=clicked, align="center", margin=(10, 5))
+
+    def tick(self) -> None:
+        events = sum(len(node.events) for node in self._context.run.nodes)
+        if events != self._events_seen:
+            is_first, self._events_seen = self._events_seen < 0, events
+            self._listed = captures.listed(self._context.run)
+            if is_first and self._listed:
+                self._open(self._listed[0])
+            if is_first and (crashed := stacks.deaths(self._context.run)):
+                self._answer.show(inspect_views.stack_groups(stacks.Stacks((), crashed)))
+        self._offer_processes()
+        self._refresh()
+
+    def _offer_processes(self) -> None:
+        context = self._context
+        choices: dict[str, _Choice | None] = {_FASTEST: None}
+        for node in context.run.nodes:
+            for loader in node.loaders.values():
+                rank, number = loader["rank"], loader["number"]
+                if context.rank in (None, rank) and context.loader in (None, number):
+                    workers = range(min(loader["num_workers"], 256))
+                    for choice in (*(_Choice(worker, number, rank) for worker in workers), _Choice(None, None, rank)):
+                        choices[naming.role_name(*choice).capitalize()] = choice
+        if choices != self._choices:
+            self._choices = choices
+            kept = self._process.value if self._process.value in choices else _FASTEST
+            self._process.param.update(options=list(choices), value=kept)
+        if context.worker != self._followed:
+            self._followed = context.worker
+            named = (name for name, choice in choices.items() if choice and choice.worker == context.worker)
+            self._process.value = _FASTEST if context.worker is None else next(named, _FASTEST)
+
+    def _refresh(self) -> None:
+        run, shown = self._context.run, self._shown.capture
+        is_live = run.status == "running"
+        self._controls.visible = is_live
+        for button in self._buttons:
+            button.disabled = self._busy or not self._context.may_act
+        self._history.show(inspect_views.history(self._listed, shown and shown.name) if self._listed else None)
+        if self._busy:
+            return
+        if self._problem:
+            self._status.show(notice(self._problem, "warning"))
+        elif not is_live:
+            ended = "The job has ended, and no capture was taken. Captures and stacks need a live job."
+            self._status.show(None if self._listed else notice(ended))
+        elif not self._context.may_act:
+            self._status.show(notice(READ_ONLY))
+        else:
+            self._status.show(None if self._listed or self._answer.markup else notice(_INVITATION))
+
+    def _begin(self, text: str) -> None:
+        self._busy = True
+        self._status.show(inspect_views.progress(text, None))
+        self._refresh()
+
+    def _end(self) -> None:
+        self._busy = False
+        self._refresh()
+
+    def _failed(self, problem: str) -> None:
+        self._problem = problem
+        self._end()
+
+    def _chooser(self) -> Callable[[], targets.Target]:
+        """Reads the widgets now, and chooses later on a thread."""
+        choice, loader, rank = self._choices.get(self._process.value), self._context.loader, self._context.rank
+        if choice is None:
+            return lambda: targets.fastest_growing(self._context.reopen(), loader, rank)
+        return lambda: targets.chosen(self._context.reopen(), *choice)
+
+    def _capture(self) -> None:
+        choose, seconds = self._chooser(), _LENGTHS.get(self._length.value, 5)
+        options = {"native": self._native.value, "python_allocators": self._allocators.value}
+        self._cancelled.clear()
+        self._answer.show()
+        self._begin("Starting the capture")
+        shown_at = 0.0
+
+        def watch(session: Session) -> None:
+            nonlocal shown_at
+            if self._cancelled.is_set() or self._context.closed.is_set():
+                session.cancel()
+            if time.monotonic() > shown_at + _PROGRESS_SECONDS:
+                shown_at = time.monotonic()
+                meter = inspect_views.progress(*session.progress, cancellable=session.is_cancellable)
+                self._context.soon(functools.partial(self._show_progress, meter))
+
+        def taken(capture: Capture) -> None:
+            self._shown.open(lambda: capture, then=self._end)
+
+        self._context.in_background(lambda: api.take(choose, seconds, options, watch), taken, self._failed)
+
+    def _show_progress(self, meter: Markup) -> None:
+        if self._busy:
+            self._status.show(meter)
+
+    def _stacks(self) -> None:
+        self._ask("Asking every process", lambda: inspect_views.stack_groups(stacks.stacks(self._context.reopen())))
+
+    def _timing(self) -> None:
+        choose = self._chooser()
+        self._ask(
+            "Sampling the stack for 3 s", lambda: inspect_views.slow_lines(timing.where_the_time_goes(*choose(), 3))
+        )
+
+    def _ask(self, text: str, work: Callable[[], Markup]) -> None:
+        def done(answer: Markup) -> None:
+            self._answer.show(answer)
+            self._end()
+
+        self._begin(text)
+        self._context.in_background(work, done, self._failed)
+
+    def _open(self, listed: Listed) -> None:
+        self._shown.open(lambda: Capture(listed.node, listed.name), then=self._refresh)
+
+    def _act(self, action: str) -> None:
+        if action == "cancel":
+            self._cancelled.set()
+        elif action == "close":
+            self._answer.show()
+        for listed in self._listed:
+            if action == f"open:{listed.name}":
+                self._problem = None
+                self._open(listed)

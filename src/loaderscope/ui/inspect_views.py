@@ -1,0 +1,126 @@
+"""The Inspect tab's text: stacks, slow lines, a capture's verdict and its lines, and the list of captures."""
+
+from __future__ import annotations
+
+import time
+
+from markupsafe import Markup
+
+from loaderscope import words
+from loaderscope.charts.markup import button, join, notice, row, sentence, table, tag, term
+from loaderscope.flamegraph import api, naming, stacks, timing
+from loaderscope.flamegraph.captures import Capture, Listed
+
+STYLE = """
+.bar { align-items: center; display: flex; flex-wrap: wrap; gap: 8px; }
+.bar .push { margin-left: auto; }
+.spaced { display: grid; gap: 8px; grid-template-columns: minmax(0, 1fr); }
+.ls .notice ul { margin-top: 4px; padding-left: 18px; }
+.group { background: var(--wash); border-radius: 6px; padding: 8px 12px; }
+.frame { padding: 1px 0; }
+.frame code { margin-left: 8px; }
+.ls td:first-child { white-space: nowrap; }
+.ls td { overflow-wrap: anywhere; vertical-align: top; }
+progress { width: 240px; }
+"""
+_VIEWS = {
+    "held": ("Still held", "What was allocated during the capture, and not freed by its end."),
+    "peak": ("Peak", "What was held at the moment when the capture's allocations were largest."),
+}
+_MOST_GROUPS, _MOST_LISTED = 24, 100
+
+
+def progress(text: str, share: float | None, *, cancellable: bool = False) -> Markup:
+    meter = tag("progress", value=None if share is None else f"{share:.2f}")
+    cancel = button("Cancel", "cancel", hint="Stop now, and keep what was recorded.") if cancellable else None
+    return tag("div", meter, tag("span", f"{text}…"), cancel, class_="bar")
+
+
+def _section(title: str, *content: object) -> Markup:
+    head = tag("div", tag("h2", title), tag("span", button("Close", "close"), class_="push"), class_="bar")
+    return tag("div", head, *content, class_="spaced")
+
+
+def stack_groups(found: stacks.Stacks) -> Markup:
+    groups = stacks.groups(found)
+    title = f"Stacks at {time.strftime('%H:%M:%S')}" if found.processes else "Last stacks of what crashed"
+    more = len(groups) - _MOST_GROUPS
+    rest = tag("p", sentence(f"{more:,} more, which `loaderscope stacks` lists."), class_="muted") if more > 0 else None
+    return _section(title, *map(_group, groups[:_MOST_GROUPS]), rest)
+
+
+def _group(group: stacks.Group) -> Markup:
+    everything = tag(
+        "details", tag("summary", "All frames, innermost first", class_="muted"), *map(_frame, group.frames)
+    )
+    return tag(
+        "div",
+        tag("h3", group.title),
+        *(tag("p", note) for note in group.notes),
+        *map(_frame, group.own or group.frames[:1]),
+        tag("p", group.inside, class_="muted") if group.inside else None,
+        everything if group.frames else None,
+        class_="group",
+    )
+
+
+def _frame(frame: stacks.Frame) -> Markup:
+    place = tag("span", frame.place, title=frame.file, class_=None if frame.user else "muted")
+    return tag("div", place, tag("code", frame.source) if frame.source else None, class_="frame")
+
+
+def slow_lines(found: timing.Timing) -> Markup:
+    rows = [row([*cells[:-1], tag("code", cells[-1]) if cells[-1] else ""]) for cells in found.rows]
+    return _section("Where the time goes", tag("p", found.summary), table(timing.HEADINGS, rows) if rows else None)
+
+
+def verdict(capture: Capture, view: str) -> Markup:
+    explained = capture.explanation
+    when = time.strftime("%H:%M:%S", time.localtime(capture.about["started"]))
+    evidence = tag("ul", *(tag("li", sentence(each)) for each in explained.evidence)) if explained.evidence else None
+    switch = [button(label, f"view:{key}", primary=key == view, hint=hint) for key, (label, hint) in _VIEWS.items()]
+    downloads = (
+        tag("span", button("Download HTML", "html", hint="This view, as one page that works offline."), class_="push"),
+        button("Download memray file", "memray", hint="For memray's own reporters."),
+    )
+    return tag(
+        "div",
+        notice(capture.partial, "warning") if capture.partial else None,
+        tag("div", tag("b", explained.summary), evidence, class_="notice note"),
+        tag(
+            "div",
+            *switch,
+            tag("span", f"{naming.title_of(capture.process)} at {when}", class_="muted"),
+            *downloads,
+            class_="bar",
+        ),
+        class_="spaced",
+    )
+
+
+def top_lines(capture: Capture, view: str) -> Markup:
+    rows = [
+        row([size, join([tag("div", place), tag("code", source) if source else None])])
+        for size, place, source in api.rows(capture.lines(view))
+    ]
+    if not rows:
+        return notice("memray recorded no allocation for this view. That says nothing of memory allocated earlier.")
+    where = term("Line", "Your own innermost line, where the stack has one.")
+    return table([term(*_VIEWS[view]), where], rows, class_="lines")
+
+
+def history(listed: list[Listed], shown: str | None) -> Markup:
+    rows = [
+        row(
+            [
+                time.strftime("%b %d, %H:%M:%S", time.localtime(each.started)),
+                naming.title_of(each.process),
+                words.duration(each.seconds),
+            ],
+            data_action=f"open:{each.name}",
+            tabindex=0,
+            class_="chosen" if each.name == shown else None,
+        )
+        for each in listed[:_MOST_LISTED]
+    ]
+    return tag("div", tag("h2", "Captures in this run"), table(["Started", "Process", "Length"], rows), class_="spaced")
