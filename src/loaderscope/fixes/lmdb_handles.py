@@ -72,7 +72,7 @@ def _outline(transaction: Any, database: Any) -> tuple[object, ...]:
 def _open(recipe: Recipe) -> Any:
     import lmdb
 
-    options = recipe.options | {"create": False, "max_dbs": _MOST_DATABASES}
+    options: Any = recipe.options | {"create": False, "max_dbs": _MOST_DATABASES}
     lock_file = _lock_file(recipe.path, options["subdir"])
     try:
         environment = lmdb.open(recipe.path, **options)
