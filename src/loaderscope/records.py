@@ -151,6 +151,7 @@ class Histogram:
 
 # The spool: a named pipe from every hook on a node to its collector. It is never stored, so it may change.
 SPOOL_VARIABLE = "LOADERSCOPE_SPOOL"
+REPLAY_VARIABLE = "LOADERSCOPE_REPLAY"
 FIX_VARIABLE = "LOADERSCOPE_FIX"
 OURS_VARIABLE = "LOADERSCOPE_OWN_PROCESS"
 """A process started with this set, such as the page's server, is not counted as part of the job."""

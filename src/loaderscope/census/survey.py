@@ -31,11 +31,14 @@ def survey(roots: Mapping[str, object], *, seconds: float, entries: int, most: i
     holders: list[dict[str, Any]] = []
     files: dict[int, str] = {}
     numbers: dict[int, str] = {}
+    stages: dict[str, None] = {}
     large: list[tuple[int, Place, Any]] = []
     for place in walk(roots, seconds=seconds / 2, most=most, all_globals=growth):
         value = place.value
         if place.alias:
             continue
+        if place.link == "attribute" and not growth and "__iter__" in vars(type(value)) and len(stages) < 32:
+            stages[type(value).__name__] = None
         if type(value) is int and place.link in ("attribute", "global"):
             numbers.setdefault(value, place.path)
         elif (descriptor := _descriptor(value)) is not None:
@@ -56,6 +59,7 @@ def survey(roots: Mapping[str, object], *, seconds: float, entries: int, most: i
     holders.sort(key=lambda holder: -holder["bytes"] - 4096 * (holder["tensors"] + holder["descriptors"]))
     return {
         "holders": holders[:_MOST_REPORTED],
+        "stages": list(stages),
         "files": {str(descriptor): path for descriptor, path in files.items()},
         "numbers": {str(number): path for number, path in numbers.items() if 2 < number < 4096},
     }

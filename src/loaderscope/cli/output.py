@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +12,6 @@ from typing import Annotated, Any
 import typer
 from rich import box
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -32,11 +32,18 @@ def _console() -> Console:
 
 
 def line(text: str = "", style: str = "", indent: int = 0) -> None:
-    styled = Text(printable(text), style)
+    console, text, margin = _console(), printable(text), " " * indent
     if indent:
-        _console().print(Padding(styled, (0, 0, 0, indent), expand=False))
-    else:
-        _console().print(styled, soft_wrap=True)
+        hanging = margin + "  " * text.startswith("- ")
+        text = textwrap.fill(
+            text,
+            min(console.width, 120),
+            initial_indent=margin,
+            subsequent_indent=hanging,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+    console.print(Text(text, style), soft_wrap=True)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

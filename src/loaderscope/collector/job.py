@@ -13,6 +13,7 @@ from loaderscope.collector.pace import Pace
 from loaderscope.collector.processes import Processes, Tracked
 from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis.evidence import Epoch, Evidence, Fetch, Loader
+from loaderscope.records import GAP
 
 Message = dict[str, Any]
 _MOST_JUDGED_LOADERS = 32
@@ -25,7 +26,8 @@ class Job:
         self.evidence = Evidence()
         self.paces: dict[int, Pace] = {}
         self.visible_gpus: set[str | None] = set()
-        self.hook_is_off = False
+        self.is_snapshot = False
+        """The job is itself a fork, as a trial's variant is, so dilution is its normal state."""
         self.batches = 0
         self.listeners: dict[str, Callable[[Tracked, float, Message], None]] = {
             "hello": self._hello,
@@ -92,7 +94,7 @@ class Job:
 
     def _hello(self, process: Tracked, at: float, message: Message) -> None:
         process.hooked, process.executable, process.goodbye = True, message["executable"], None
-        process.anonymous_at_start = message["anonymous"] or records.GAP
+        process.anonymous_at_start, process.read_at_start = (message.get(name, GAP) for name in ("anonymous", "read"))
         if message["role"] == "trainer":
             self.visible_gpus.add(message["gpus"])
             self.add_trainer(process)
@@ -215,6 +217,7 @@ class Job:
     def _digests(self, process: Tracked, at: float, message: Message) -> None:
         if process.loader is not None and process.worker is not None and process.loader.epoch_count <= 1:
             process.loader.digests.setdefault(process.worker, []).extend(message["digests"])
+            process.loader.first_files.setdefault(process.worker, message["files"])
 
     def _exits(self, trainer: Tracked, at: float, message: Message) -> None:
         self.note_exit_codes(message["codes"])
@@ -230,6 +233,7 @@ class Job:
     def _snapshot(self, process: Tracked, at: float, message: Message) -> None:
         """A fork of the trainer that is no part of the job."""
         self.processes.snapshots.add(message["pid"])
+        self.is_snapshot |= message.get("throughout", False)
 
     def _event(self, process: Tracked, at: float, message: Message) -> None:
         """An event that a hook wants in the run folder as it is."""
@@ -240,6 +244,6 @@ class Job:
         self.recorder.gap("batches", "Some batches went unrecorded, because the collector fell behind.")
 
     def _off(self, process: Tracked, at: float, message: Message) -> None:
-        self.hook_is_off, process.goodbye = True, "finished"
+        process.goodbye = "finished"
         self.recorder.gap("batches", f"The hook turned itself off: {message['why']}.")
         self.recorder.say_once("off", f"the hook is off ({message['why']}). The job runs on; memory is still watched.")

@@ -28,6 +28,7 @@ class Judge:
             return
         evidence = self._job.evidence
         evidence.now = now = self._recorder.now()
+        evidence.ended = last
         try:
             with self._budget.spending():
                 findings, probes, self.forecast = rules.judge(evidence)

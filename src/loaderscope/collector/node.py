@@ -39,6 +39,7 @@ class Node:
         self._read_shared(now, shm_used)
         diluted = processes.is_diluted()
         total = processes.anonymous_total(diluted) + self._shared
+        diluted = diluted and not self._job.is_snapshot
         resident = [process.counters.rss for process in processes.live.values() if process.counters]
         outside = usage.used - total
         row = NodeRow(
@@ -80,8 +81,8 @@ class Node:
         for segment in segments:
             made[segment.maker] += segment.size
         for loader in self._job.evidence.loaders:
-            if loader.live_workers and (pace := self._job.paces.get(loader.key)):
-                loader.in_flight_bytes.add((now, pace.received, sum(made[each.pid] for each in loader.workers)))
+            if loader.live_workers:
+                loader.in_flight_bytes.add((now, loader.received, sum(made[each.pid] for each in loader.workers)))
 
     def sample_gpus(self) -> None:
         now, job = self._recorder.now(), self._job

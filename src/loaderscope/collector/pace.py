@@ -16,7 +16,6 @@ _MOST_UNCLAIMED = 4096
 class Pace:
     def __init__(self, loader: Loader, recorder: Recorder) -> None:
         self.loader, self._recorder = loader, recorder
-        self.received = 0
         self._finished: dict[int, collections.deque[tuple[float, float, float]]] = {}
         self._batches: list[BatchRow] = []
         self._since = recorder.now()
@@ -48,7 +47,7 @@ class Pace:
         self._recorder.add(records.BATCH, row)
         self._batches.append(row)
         self._waits.add(wait)
-        self.received += 1
+        self.loader.received += 1
 
     def close_second(self, now: float) -> None:
         """While an epoch is under way, a second without batches is a row too."""
@@ -59,7 +58,9 @@ class Pace:
             if batches:
                 self.loader.pace.append(row)
                 self.loader.slowest_wait = max([self.loader.slowest_wait, *(b.wait for b in batches if not b.first)])
-        self._since = now
+                firsts = (batch.wait for batch in batches if batch.first)
+                self.loader.slowest_first_wait = max([self.loader.slowest_first_wait, *firsts])
+        self._since, self.loader.queued = now, sum(map(len, self._finished.values()))
 
     def _summary(self, batches: list[BatchRow], now: float) -> PaceRow:
         waits, steps = sorted(b.wait for b in batches), sorted(b.step for b in batches if not b.first)
@@ -76,8 +77,8 @@ class Pace:
 
     def save_waits(self, *, last: bool = False) -> None:
         """Each time the count has grown by a tenth, so a week's run stores a few dozen."""
-        if self.received > (self._saved if last else max(1000, self._saved * 1.1)):
-            self._saved = self.received
+        if self.loader.received > (self._saved if last else max(1000, self._saved * 1.1)):
+            self._saved = self.loader.received
             self._recorder.event("waits", loader=self.loader.key, bins=sorted(self._waits.bins.items()))
 
 

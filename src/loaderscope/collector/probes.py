@@ -75,7 +75,8 @@ class Probes:
         if name == "files":
             found = inspections.files_of(process.pid)
             # Between two files a stream has none open, which says less than the look before.
-            return found if found["kinds"] and (found["files"] or name not in process.results) else None
+            found["files"] = found["files"] or (process.found(name) or found)["files"]
+            return found if found["kinds"] else None
         census = process.loader.census if process.loader else None
         shares = inspections.copied_shares(process.pid, census["holders"] if census else [])
         return {"shares": shares} if self._job.processes.count(process) else None

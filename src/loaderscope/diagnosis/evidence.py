@@ -65,6 +65,7 @@ class Member:
     hooked: bool = False
     ended: float | None = None
     anonymous_at_start: float = GAP
+    read_at_start: float = GAP
     fetched: int = 0
     """Batches made by a worker, or received by a trainer."""
     fetch: Fetch | None = None
@@ -127,8 +128,17 @@ class Loader:
     heard: float = 0
     """When a batch last arrived, or the epoch began."""
     waiting_since: float | None = None
+    received: int = 0
+    received_at_hang: int = 0
+    queued: int = 0
+    """Batches that are finished and not yet taken."""
     slowest_wait: float = 0
+    slowest_first_wait: float = 0
+    most_in_flight: float = 0
+    digests_judged: int = 0
     digests: dict[int, list[int]] = field(default_factory=dict)
+    first_files: dict[int, list[int]] = field(default_factory=dict)
+    """By worker, the inodes of the files that it had open for its first batch."""
     moved_files: dict[int, MovedFile] = field(default_factory=dict)
     in_flight_bytes: Series[tuple[float, float, float]] = field(default_factory=Series)
     """Time, batches received so far, and the shared memory that this loader's workers made."""
@@ -154,6 +164,7 @@ class Death(NamedTuple):
 @dataclass
 class Evidence:
     now: float = 0
+    ended: bool = False
     trainers: list[Member] = field(default_factory=list)
     loaders: list[Loader] = field(default_factory=list)
     node: Series[NodeRow] = field(default_factory=Series)

@@ -78,6 +78,8 @@ def ranked(findings: list[Finding]) -> list[Finding]:
         position: float = CAUSES.index(finding.cause) if finding.cause in CAUSES else len(CAUSES)
         if finding.cause == "worker-killed" and (out_of_memory or finding.severity != "critical"):
             position = CAUSES.index("page-cache") + 0.5
+        if finding.cause == "page-cache" and finding.severity == "note":
+            position = -1  # the one note that explains growth which the user can still see
         return finding.severity == "note", position
 
     return sorted(findings, key=order)

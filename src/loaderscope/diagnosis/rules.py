@@ -1,7 +1,71 @@
+"""Running every rule over the evidence."""
+
 from __future__ import annotations
 
-from loaderscope.diagnosis.forecast import Forecast
+import dataclasses
+
+from loaderscope.diagnosis import finding
+from loaderscope.diagnosis.causes import (
+    caches,
+    copies,
+    cuda,
+    deaths,
+    descriptors,
+    growth,
+    hangs,
+    limits,
+    prefetch,
+    speed,
+    wrong_data,
+)
+from loaderscope.diagnosis.evidence import Evidence, Probe, Verdict
+from loaderscope.diagnosis.finding import Finding
+from loaderscope.diagnosis.forecast import Driver, Forecast, forecast
+
+RULES = (
+    deaths.killed,
+    hangs.stuck,
+    wrong_data.shared_handles,
+    wrong_data.duplicates,
+    descriptors.leaked,
+    cuda.in_workers,
+    prefetch.in_flight,
+    growth.in_workers,
+    growth.in_trainers,
+    copies.on_write,
+    copies.on_spawn,
+    caches.page_cache,
+    limits.near,
+    speed.slow_start,
+    speed.starved,
+)
+_MOST_FINDINGS = 64
 
 
-def judge(evidence):
-    return [], [], Forecast()
+def judge(evidence: Evidence) -> tuple[list[Finding], list[Probe], Forecast]:
+    """Update `evidence.standing`. A finding stands until a rule has new grounds, so it does not flicker."""
+    probes, drivers = [], []
+    for rule in RULES:
+        for said in rule(evidence):
+            if isinstance(said, Probe):
+                probes.append(said)
+            elif isinstance(said, Driver):
+                drivers.append(said)
+            else:
+                _take(evidence, said)
+    return finding.ranked(list(evidence.standing.values())), probes, forecast(drivers, evidence.last)
+
+
+def _take(evidence: Evidence, verdict: Verdict) -> None:
+    before, found = evidence.standing.get(verdict.subject), verdict.finding
+    if found is None:
+        evidence.standing.pop(verdict.subject, None)
+    elif before is None or before.cause != found.cause:
+        if before is not None or len(evidence.standing) < _MOST_FINDINGS:
+            evidence.standing[verdict.subject] = found
+    elif found.culprit is not None or before.culprit is None or found.severity == "note":
+        # A forecast that hovers around the threshold must not toggle the severity.
+        stays_critical = (before.severity, found.severity) == ("critical", "warning")
+        evidence.standing[verdict.subject] = (
+            dataclasses.replace(found, severity="critical") if stays_critical else found
+        )

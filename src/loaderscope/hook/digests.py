@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import os
+import stat
 import zlib
 from time import thread_time
 from typing import Any
@@ -21,7 +24,7 @@ class Digester:
     def __init__(self, fetcher: Any) -> None:
         self._batched = fetcher.auto_collation
         self._left = _MOST_STREAMED if hasattr(fetcher, "dataset_iter") else _MOST_INDEXED
-        self._seconds = _SECONDS
+        self._seconds, self._is_first = _SECONDS, True
 
     @guarded
     def take(self, samples: Any) -> None:
@@ -38,8 +41,20 @@ class Digester:
             if thread_time() > deadline:
                 break
         self._left -= len(found)
-        channel.send("digests", digests=found)
+        files, self._is_first = _open_files() if self._is_first else [], False
+        channel.send("digests", digests=found, files=files)
         self._seconds = deadline - thread_time()
+
+
+def _open_files() -> list[int]:
+    """Their inodes. Workers that begin in different files do split the input, even if the files are alike."""
+    inodes = []
+    for name in os.listdir("/dev/fd")[:1024] if os.path.isdir("/dev/fd") else ():
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            status = os.stat(f"/dev/fd/{name}")
+            if stat.S_ISREG(status.st_mode) and status.st_size and status.st_nlink:
+                inodes.append(status.st_ino)
+    return inodes
 
 
 def digest(sample: Any) -> int | None:

@@ -38,7 +38,7 @@ def start(role: str, **identity: Any) -> None:
     global _pipe, stopping
     path = os.path.join(channel.spool, records.request_pipe(channel.pid))
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
-    channel.send("hello", role=role, executable=sys.executable, anonymous=_anonymous(), gpus=gpus, **identity)
+    channel.send("hello", role=role, executable=sys.executable, gpus=gpus, **_starting_figures(), **identity)
     try:
         with contextlib.suppress(FileExistsError):
             os.mkfifo(path, 0o600)
@@ -49,14 +49,16 @@ def start(role: str, **identity: Any) -> None:
             raise
 
 
-def _anonymous() -> int | None:
+def _starting_figures() -> dict[str, int]:
     """Read here, because a worker can grow a lot before the collector first sees it."""
-    try:
-        with open("/proc/self/statm") as file:
+    figures = {}
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        with open("/proc/self/statm", "rb") as file:
             _, resident, shared, *_ = map(int, file.read().split())
-    except FileNotFoundError:
-        return None
-    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+        figures["anonymous"] = (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+        with open("/proc/self/io", "rb") as file:
+            figures["read"] = int(file.read().split()[1])
+    return figures
 
 
 def stop() -> None:

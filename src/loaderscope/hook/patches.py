@@ -40,6 +40,10 @@ def install(spool: str) -> None:
     if info is not object and "__init__" in vars(info):
         _wrap(info, "__init__", _worker_info)
     travel_with_processes(spool)
+    if os.environ.get(records.REPLAY_VARIABLE):
+        from loaderscope.hook import replaying
+
+        replaying.install()
 
 
 def uninstall() -> None:

@@ -1,0 +1,223 @@
+"""A loop that waits for data: because workers start slowly, fight over cores, or simply take too long."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from loaderscope import words
+from loaderscope.diagnosis import culprits, sizing
+from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Verdict
+from loaderscope.diagnosis.finding import Finding
+
+_SUSPICIOUS, _STARVED, _RECOVERED = 0.2, 0.3, 0.1
+_SHORTEST_SECONDS, _FEWEST_BATCHES = 4.0, 6
+_SLOW_START_SECONDS, _SLOW_START_SHARE = 0.4, 0.3
+_BUSY_THREAD = 0.3
+
+
+class Waiting(NamedTuple):
+    share: float
+    """Of the whole time, spent waiting for a batch that was not finished. An epoch's first batch is left out."""
+    unready: float
+    seconds: float
+    batches: float
+
+
+def slow_start(evidence: Evidence) -> Iterator[Verdict]:
+    for loader in evidence.loaders:
+        started = [
+            epoch for epoch in loader.epochs if epoch.new_workers and epoch.startup is not None and epoch.last_batch
+        ]
+        # The last epoch is still under way, so its length says nothing yet.
+        judged = started if evidence.ended else started[:-1]
+        if len(started) < 2 or not judged:
+            continue
+        lost = sum(epoch.startup or 0 for epoch in judged)
+        share, each = (
+            lost
+            / max(
+                (started[-1].last_batch or 0) - judged[0].began
+                if evidence.ended
+                else started[-1].began - judged[0].began,
+                lost,
+                1e-3,
+            ),
+            lost / len(judged),
+        )
+        if share >= _SLOW_START_SHARE and each >= _SLOW_START_SECONDS:
+            method = loader.settings["start_method"]
+            summary = f"Starting the workers takes {words.duration(each)} each epoch, {share:.0%} of the job's time."
+            facts = (
+                f"New workers were started with {method} for each of the last {len(started)} epochs.",
+                "That is the time from asking for the iterator to the first fetch.",
+            )
+            outlook = "Persistent workers pay this once. They keep their copy of the dataset, so they miss changes that the trainer makes between epochs."
+            if loader.settings["persistent_workers"]:
+                outlook = (
+                    "The loader is built anew each epoch, so its persistent workers are not reused. Build it once."
+                )
+            culprit = f"persistent_workers={loader.settings['persistent_workers']}"
+            fixes = () if loader.settings["persistent_workers"] else ("persistent-workers",)
+            yield Verdict(
+                ("start", loader.key),
+                Finding(
+                    "slow-worker-start", "warning", culprit, summary, facts, fixes, outlook, loader.number, loader.rank
+                ),
+            )
+
+
+def _waiting(loader: Loader) -> Waiting:
+    rows = loader.pace
+    if not rows:
+        return Waiting(0, 0, 0, 0)
+    seconds = max(rows[-1].time - rows[0].time + rows[0].seconds, sum(row.waited + row.stepped for row in rows))
+    batches, starved = sum(row.batches for row in rows), [row.starved for row in rows]
+    # One long stall is a stall, and not a slow loader.
+    worst = max(row.wait_p99 if row.unready else 0 for row in rows)
+    worst = min(worst, max(starved))
+    return Waiting(
+        (sum(starved) - worst) / max(seconds - worst, 1e-3),
+        sum(row.unready for row in rows) / batches,
+        seconds,
+        batches,
+    )
+
+
+def starved(evidence: Evidence) -> Iterator[Verdict | Probe]:
+    for loader in evidence.loaders:
+        subject, waiting = ("starved", loader.key), _waiting(loader)
+        readers = (loader.workers if loader.settings["num_workers"] else [loader.trainer]) or [loader.trainer]
+        live = next((reader for reader in readers if reader.ended is None and reader.fetched), None)
+        standing = evidence.standing.get(subject)
+        if waiting.share >= _SUSPICIOUS and live is not None and loader.active:
+            yield from (Probe("profile", live), Probe("threads", live))
+            if len(_busy_threads(live)) > 1:
+                yield Probe("pools", live, again=False)
+        if waiting.share >= _STARVED and waiting.seconds >= _SHORTEST_SECONDS and waiting.batches >= _FEWEST_BATCHES:
+            if not any(reader.results for reader in readers) and standing is not None:
+                continue
+            crowded = _oversubscribed(evidence, loader, readers, waiting)
+            if crowded is not None:
+                yield Verdict(("threads", loader.key), crowded)
+            yield Verdict(subject, _input_bound(evidence, loader, readers, waiting))
+        elif waiting.share < _RECOVERED and standing is not None and standing.severity != "note":
+            summary = f"The loop waited for loader {loader.number} earlier, and no longer does."
+            yield Verdict(
+                subject, dataclasses.replace(standing, severity="note", summary=summary, outlook=None, fixes=())
+            )
+            yield Verdict(("threads", loader.key), None)
+
+
+def _busy_threads(member: Member) -> list[list[float]]:
+    """Those that run, or want to, for a good part of the time. Each is its running and its waiting share."""
+    threads = (member.found("threads") or {}).get("threads", [])
+    busiest = max((running for running, _ in threads), default=0)
+    return [each for each in threads if sum(each) >= _BUSY_THREAD and each[0] >= busiest / 3]
+
+
+def _oversubscribed(evidence: Evidence, loader: Loader, readers: list[Member], waiting: Waiting) -> Finding | None:
+    worker = max(readers, key=lambda reader: ("pools" in reader.results, len(_busy_threads(reader))))
+    busy, cores = _busy_threads(worker), evidence.last.cores
+    workers = sum(
+        each.settings["num_workers"]
+        for each in evidence.loaders
+        if each is loader or (each.rank != loader.rank and each.number == loader.number)
+    )
+    pools = (worker.found("pools") or {}).get("pools")
+    if len(busy) < 2 or not pools or not workers * len(busy) > cores:
+        return None
+    queued = sum(waited for _, waited in busy) / sum(map(sum, busy))
+    if queued < 0.25:
+        return None
+    setting, size = pools[0]
+    summary = f"{words.count(workers, 'worker')} with {len(busy)} busy threads each fight over {words.count(cores, 'core')}. `{setting}` sizes the pool."
+    facts = [
+        f"The busy threads of {worker.name} spent {queued:.0%} of their time queuing for a core.",
+        f"The loop waits for data {waiting.share:.0%} of the time.",
+    ]
+    facts.append(f"Pools of more than one thread in it: {', '.join(f'{name} ({threads})' for name, threads in pools)}.")
+    before = ", which must be set before Python starts" if setting.isupper() else ""
+    outlook = f"One thread for each worker is usually much faster than {size}{before}."
+    return Finding(
+        "thread-oversubscription",
+        "warning",
+        setting,
+        summary,
+        tuple(facts),
+        ("limit-threads",),
+        outlook,
+        loader.number,
+        loader.rank,
+    )
+
+
+def _input_bound(evidence: Evidence, loader: Loader, readers: list[Member], waiting: Waiting) -> Finding:
+    profiles = [reader.results["profile"] for reader in readers if (reader.found("profile") or {}).get("lines")]
+    lines = max(profiles, key=lambda result: result.time).found["lines"] if profiles else []
+    culprit = culprits.place(lines[0]) if lines else None
+    if lines and lines[0]["callers"]:
+        culprit = f"{culprit}, called from {lines[0]['callers'][-1]}"
+    standing = evidence.standing.get(("starved", loader.key))
+    # Of two lines that take about as long, the one named first stays.
+    if (
+        standing
+        and standing.culprit
+        and any(
+            standing.culprit.startswith(culprits.place(line)) and line["share"] > lines[0]["share"] / 1.5
+            for line in lines
+        )
+    ):
+        culprit = standing.culprit
+    timed = [row for row in loader.pace if math.isfinite(row.fetch)]
+    fetch, collate = (
+        sum(getattr(row, name) for row in timed) / len(timed) if timed else None for name in ("fetch", "collate")
+    )
+    step = sum(row.stepped for row in loader.pace) / waiting.batches
+    summary = f"The loop spends {waiting.share:.0%} of its time waiting for data." + (
+        f" The slowest line is in `{culprit}`." if culprit else ""
+    )
+    facts = [f"No batch was ready for {waiting.unready:.0%} of the last {words.count(waiting.batches, 'request')}."]
+    facts.append(
+        f"A batch takes {words.duration(fetch)} to fetch and {words.duration(collate)} to collate; a step takes {words.duration(step)}."
+    )
+    facts += [
+        f"{line['share']:.0%} of loading is at {culprits.place(line)}"
+        + (f": `{line['source']}`" if line["source"] else "")
+        + "."
+        for line in lines[:3]
+        if line["share"] >= 0.1
+    ]
+    if gpu := evidence.gpu_utilisation:
+        facts.append(f"The GPU is busy {sum(gpu) / len(gpu):.0%} of the time.")
+    outlook, fixes = _more_workers(evidence, loader, readers, ((fetch or 0) + (collate or 0)) / max(step, 1e-4))
+    return Finding("input-bound", "warning", culprit, summary, tuple(facts), fixes, outlook, loader.number, loader.rank)
+
+
+def _more_workers(
+    evidence: Evidence, loader: Loader, readers: list[Member], needed: float
+) -> tuple[str, tuple[str, ...]]:
+    """Never more than the allowed cores, and never without their cost."""
+    workers, cores = loader.settings["num_workers"], words.known(evidence.last.cores)
+    ranks = max(1, sum(trainer.ended is None for trainer in evidence.trainers))
+    wanted = min(int((cores or 0) / ranks), math.ceil(needed) + 1)
+    if wanted <= workers:
+        return (
+            f"The job may use {words.count(cores or 0, 'core')}, so no more workers are advised. Make loading cheaper, or do it once beforehand.",
+            (),
+        )
+    if not workers:
+        return (
+            f"The trainer loads its own batches. {words.count(wanted, 'worker')} could do it meanwhile; their cost in memory is unknown until a trial measures it.",
+            (f"workers={wanted}",),
+        )
+    each = max(words.known(reader.last.private) or 0 for reader in readers)
+    wanted = min(wanted, sizing.workers_that_fit(evidence, loader, each) or 0)
+    if wanted <= workers:
+        return f"More workers, at {words.size(each or None)} each, would not fit in memory. Make loading cheaper.", ()
+    cost = words.size(each * (wanted - workers))
+    return f"{words.count(wanted, 'worker')} could help, for about {cost} more memory. Or make loading cheaper.", (
+        f"workers={wanted}",
+    )

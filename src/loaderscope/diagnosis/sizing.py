@@ -1,0 +1,52 @@
+"""What more or fewer workers would cost, and how grave a forecast is."""
+
+from __future__ import annotations
+
+import math
+
+from loaderscope import words
+from loaderscope.diagnosis.evidence import Evidence, Loader
+from loaderscope.diagnosis.forecast import Forecast, room
+
+_CRITICAL_SECONDS = 600
+_NEGLIGIBLE_SECONDS = 14 * 86_400
+
+
+def severity(outlook: Forecast) -> str:
+    if outlook.soonest is None:
+        return "warning"
+    return (
+        "critical"
+        if outlook.soonest < _CRITICAL_SECONDS
+        else "note"
+        if outlook.soonest > _NEGLIGIBLE_SECONDS
+        else "warning"
+    )
+
+
+def private_of_workers(loader: Loader) -> list[float]:
+    return [size for worker in loader.live_workers if math.isfinite(size := worker.last.private)]
+
+
+def workers_that_fit(evidence: Evidence, loader: Loader, each: float) -> int | None:
+    """With a tenth of the limit to spare, and shared out among the ranks of this node."""
+    ranks = max(1, sum(trainer.ended is None for trainer in evidence.trainers))
+    space = (room(evidence.last) - evidence.last.limit / 10) / ranks + sum(private_of_workers(loader))
+    return max(0, int(space / each)) if math.isfinite(space) and 0 < each < math.inf else None
+
+
+def fit_sentence(evidence: Evidence, loader: Loader, each: float) -> str:
+    fit = workers_that_fit(evidence, loader, each)
+    return "" if fit is None else f" At {words.size(each)} each, {words.count(fit, 'worker')} would fit."
+
+
+def worker_batches_per_epoch(loader: Loader) -> float | None:
+    """How many batches a worker makes before it is replaced. None for one that never is, or when it is unknown."""
+    if loader.settings["persistent_workers"]:
+        return None
+    finished = [epoch.batches for epoch in list(loader.epochs)[:-1]]
+    planned = (loader.epoch_samples or 0) / (loader.settings["batch_size"] or 1)
+    # A loop may break off early each time, and a first pass may be a short check.
+    current = loader.epochs[-1].batches if loader.epochs else 0
+    batches = max(finished) if finished and max(finished) >= current else planned
+    return batches / max(1, loader.settings["num_workers"]) if batches else None
