@@ -1,4 +1,4 @@
-"""The page's two building blocks for what comes from a run: safe HTML, and a frame for a page that is not trusted."""
+"""The page's building blocks: safe HTML, a frame for a page that is not trusted, and a drop-down."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from importlib import resources
 from typing import Any
 
+import panel_material_ui as pmui
 import param
 from panel.custom import JSComponent
 
@@ -15,6 +16,7 @@ _OFFLINE = (
     '<!DOCTYPE html><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="default-src \'none\'; '
     "script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; img-src data: blob:; font-src data:\">"
 )
+_SLIM = {"& .MuiSelect-select": {"py": "6px", "fontSize": 14}}
 
 
 class Html(JSComponent):  # type: ignore[misc]
@@ -68,3 +70,19 @@ class Frame(JSComponent):  # type: ignore[misc]
 
     def show(self, page: str) -> None:
         self.page = _OFFLINE + page
+
+
+def choice(label: str, width: int, chosen: Callable[[Any], None]) -> Any:
+    """A small drop-down. `chosen` hears of the viewer's choices only, not of what `offer` sets."""
+    select = pmui.Select(label=label, size="small", width=width, margin=0, align="center", visible=False, sx=_SLIM)
+    select.param.watch(lambda event: None if select.tags else chosen(event.new), "value")
+    return select
+
+
+def offer(select: Any, options: dict[str, Any], value: object) -> None:
+    if select.options != options or (options and select.value != value):
+        select.tags.append("offering")
+        try:
+            select.param.update(options=options, value=value, visible=bool(options))
+        finally:
+            select.tags.clear()

@@ -1,0 +1,38 @@
+"""Each worker shuffles its stream through a buffer of its own, which grows until it is full."""
+
+import itertools
+import random
+import time
+from collections.abc import Iterator
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+
+class Documents(IterableDataset[torch.Tensor]):
+    def __init__(self, buffer_size: int = 12_000) -> None:
+        self.buffer_size = buffer_size
+
+    def read(self) -> Iterator[torch.Tensor]:
+        """Stands in for this worker's share of an endless stream."""
+        worker = get_worker_info()
+        for number in itertools.count(worker.id, worker.num_workers) if worker else itertools.count():
+            yield torch.full((8000,), float(number))
+
+    def __iter__(self) -> Iterator[torch.Tensor]:
+        stream, buffer = self.read(), []
+        for document in stream:
+            buffer.append(document)
+            if len(buffer) < self.buffer_size:
+                buffer.append(next(stream))
+            yield buffer.pop(random.randrange(len(buffer)))[:256]
+
+
+def main() -> None:
+    loader = DataLoader(Documents(), batch_size=8, num_workers=2)
+    for _batch in loader:
+        time.sleep(0.025)  # stands in for the training step
+
+
+if __name__ == "__main__":
+    main()

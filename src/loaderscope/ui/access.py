@@ -1,0 +1,50 @@
+"""Who may see the page, and who may act on a job."""
+
+from __future__ import annotations
+
+import hmac
+import secrets
+from typing import Any
+
+from bokeh.util.token import check_token_signature
+from tornado.httputil import HTTPServerRequest
+from tornado.routing import Matcher
+from tornado.web import RequestHandler
+
+
+def new_token() -> str:
+    return secrets.token_hex(24)
+
+
+def matches(given: str | bytes, token: str) -> bool:
+    return hmac.compare_digest(given.encode() if isinstance(given, str) else given, token.encode())
+
+
+class Strangers(Matcher):
+    """Every request that does not prove that it knows the token. No cookie is used, so frames and tunnels work.
+
+    A websocket proves it with the signed session that only the page, which wants the token, hands out.
+    So its origin need not be guessed: another site cannot open one.
+    """
+
+    def __init__(self, token: str, session_key: str) -> None:
+        self._token, self._session_key = token, session_key
+
+    def match(self, request: HTTPServerRequest) -> dict[str, Any] | None:
+        is_library = request.path.startswith("/static/")  # Bokeh's and Panel's own scripts and fonts
+        has_token = any(matches(given, self._token) for given in request.query_arguments.get("token", ()))
+        return None if is_library or has_token or (request.path == "/ws" and self._has_session(request)) else {}
+
+    def _has_session(self, request: HTTPServerRequest) -> bool:
+        session = request.headers.get("Sec-WebSocket-Protocol", "").rpartition(",")[2].strip()
+        try:
+            return check_token_signature(session, secret_key=self._session_key.encode(), signed=True)
+        except (ValueError, LookupError, TypeError):
+            return False
+
+
+class Refusal(RequestHandler):
+    def prepare(self) -> None:
+        self.set_status(403)
+        self.set_header("Content-Type", "text/plain; charset=utf-8")
+        self.finish("This page needs its token. Open the whole link that loaderscope printed when it started.\n")

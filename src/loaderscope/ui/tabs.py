@@ -1,0 +1,136 @@
+"""Everything that the page shows of one run: the choices, and the tabs."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+import panel as pn
+import panel_material_ui as pmui
+
+from loaderscope import words
+from loaderscope.charts import scope as scopes
+from loaderscope.charts import verdict
+from loaderscope.charts.markup import tag
+from loaderscope.charts.scope import Scope
+from loaderscope.ui.context import Context, Tab
+from loaderscope.ui.elements import Html, choice, offer
+from loaderscope.ui.feed import Feed
+from loaderscope.ui.overview import Overview
+
+OVERVIEW, INSPECT, FIXES = NAMES = ("Overview", "Look inside", "Fixes")
+_WINDOWS = {"Whole run": 0, "Last minute": 60, "Last 5 min": 300, "Last 30 min": 1800, "Last 6 h": 21_600}
+_MOST_LOADERS = 200
+_LATER = {INSPECT: ("inspect_tab", "InspectTab"), FIXES: ("fixes_tab", "FixesTab")}
+
+
+class RunTabs:
+    def __init__(self, context: Context, feed: Feed, changed: Callable[[], None]) -> None:
+        self.context, self._feed, self._changed = context, feed, changed
+        self.active = OVERVIEW
+        self._chosen: Scope | None = None
+        self._overview = Overview(context, feed, self.act)
+        self._tabs: dict[str, Any] = {OVERVIEW: self._overview}
+        self._summary = Html(align="center", styles={"min-width": "0"})
+        self._loader = choice("Loader", 230, self._choose_loader)
+        self._window = choice("Time", 135, self._choose_window)
+        offer(self._window, _WINDOWS, 0)
+        self._pause = pmui.Toggle(label="Pause", variant="outlined", size="small", width=84, margin=0, align="center")
+        self._pause.param.watch(self._toggle_pause, "value")
+        bar = pn.Row(
+            *(self._summary, self._loader, self._window, self._pause),
+            sizing_mode="stretch_width",
+            styles={"gap": "8px"},
+        )
+        self.view = pn.Column(bar, self._overview.view, sizing_mode="stretch_width", styles={"gap": "8px"})
+
+    def tick(self) -> None:
+        feed, context = self._feed, self.context
+        feed.refresh()
+        # Until the viewer chooses, the page follows the findings. Not under another tab, which acts on the choice.
+        if self._chosen is None and (self.active == OVERVIEW or context.loader is None):
+            scope = feed.kept("scope", lambda: scopes.default_scope(feed.run, feed.findings()))
+        else:
+            scope = self._chosen or self._overview.scope
+        if scope is not None and scope.loader is None and scope.node.loaders:
+            scope = self._chosen = scopes.busiest(scope.node)
+        self._overview.scope = scope
+        if scope is not None:
+            settings = scope.settings or {}
+            context.node, context.worker = scope.node, scope.worker
+            context.rank, context.loader = settings.get("rank"), settings.get("number")
+        self._show_choices(scope)
+        tab: Tab = self._tabs[self.active]
+        tab.tick()
+
+    def _show_choices(self, scope: Scope | None) -> None:
+        run, rank = self._feed.run, self.context.rank
+        command = self._feed.kept("command", lambda: run.command, 10)
+        is_one = len(run.nodes) == 1 and len(scopes.ranks_of(run.nodes[0])) < 2
+        where = None if scope is None or is_one else scope.node.host + ("" if rank is None else f", rank {rank}")
+        parts = [verdict.status_badge(run.status), where and tag("b", where), tag("code", command, title=command)]
+        self._summary.show(tag("div", *parts, class_="summary"))
+        loaders = [(key, each) for key, each in scope.node.loaders.items() if each["rank"] == rank] if scope else []
+        listed = [
+            each
+            for index, each in enumerate(loaders)
+            if index < _MOST_LOADERS or each[1]["number"] == self.context.loader
+        ]
+        labels = {words.printable(f"{each['number']}: {each['dataset'][:60]}"): key for key, each in listed}
+        offer(self._loader, labels, scope and scope.loader)
+        self._window.visible = self.active == OVERVIEW
+        self._pause.visible = self.active == OVERVIEW and (run.status == "running" or self._pause.value)
+
+    def open(self, name: str) -> None:
+        if name not in self._tabs:
+            module, kind = _LATER[name]
+            if not importlib.util.find_spec(f"loaderscope.ui.{module}"):
+                return
+            self._tabs[name] = getattr(importlib.import_module(f"loaderscope.ui.{module}"), kind)(self.context)
+            self.view.append(self._tabs[name].view)
+        self.active = name
+        for each, tab in self._tabs.items():
+            tab.view.visible = each == name
+
+    def act(self, action: str) -> None:
+        """What a click on the overview asks for."""
+        verb, first, second, rest = [*action.split(" ", 3), "", "", ""][:4]
+        scope = self._overview.scope
+        if verb == "unzoom":
+            self._overview.zoom_out()
+        elif verb == "worker" and scope is not None:
+            self._chosen = dataclasses.replace(scope, worker=None if _number(first) == scope.worker else _number(first))
+        elif verb == "rank":
+            name = action.split(" ", 2)[-1]
+            node = next((node for node in self._feed.run.nodes if node.name == name), None)
+            self._chosen = node and scopes.busiest(node, _number(first))
+        elif verb in ("try", "inspect"):
+            rank, loader = _number(first), _number(second)
+            if scope is None or (rank, loader) != (self.context.rank, self.context.loader):
+                self._chosen = scopes.find(self._feed.run, rank, loader) or self._chosen
+            self.tick()
+            self.open(FIXES if verb == "try" else INSPECT)
+            if self.active == FIXES:
+                self._tabs[FIXES].propose([rest], loader, rank)
+        self._changed()
+
+    def _choose_loader(self, key: int) -> None:
+        if (scope := self._overview.scope) is not None and key in scope.node.loaders:
+            self._chosen = Scope(scope.node, key)
+        self._changed()
+
+    def _choose_window(self, seconds: int) -> None:
+        self._overview.window = seconds or None
+        self._overview.zoom_out()
+
+    def _toggle_pause(self, event: Any) -> None:
+        self._overview.is_paused = event.new
+        self._pause.label = "Resume" if event.new else "Pause"
+        self._changed()
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isdecimal() and len(text) < 19 else None
