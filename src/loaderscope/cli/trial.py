@@ -1,0 +1,153 @@
+"""`loaderscope try`: run the user's own loader with and without fixes."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from loaderscope import words
+from loaderscope.cli import output
+from loaderscope.cli.launcher import say
+from loaderscope.cli.run_options import resolve_command
+from loaderscope.errors import LoaderscopeError, UsageError
+
+if TYPE_CHECKING:
+    from loaderscope.sandbox.folder import State
+    from loaderscope.sandbox.plan import Plan
+    from loaderscope.sandbox.result import Trial
+    from loaderscope.sandbox.routes import Subject
+    from loaderscope.store.reader import RunFolder
+
+_STYLES = {"better": "bold green", "worse": "bold red"}
+
+
+def command(
+    target: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[RUN | -- COMMAND…]", help="A run, live or ended, or a command. Default: the newest run."
+        ),
+    ] = None,
+    factory: Annotated[
+        str | None, typer.Option(metavar="MODULE:FUNCTION", help="A function that returns the DataLoader.")
+    ] = None,
+    fix: Annotated[
+        list[str] | None, typer.Option(metavar="FIX,…", help="One variant. Default: what the diagnosis recommends.")
+    ] = None,
+    loader: Annotated[int | None, typer.Option(metavar="N", min=0, help="The loader's number.")] = None,
+    rank: Annotated[int | None, typer.Option(metavar="R", min=0, help="The rank whose loader is tried.")] = None,
+    batches: Annotated[int | None, typer.Option(metavar="N", help="Read this many batches per variant.")] = None,
+    seconds: Annotated[float | None, typer.Option(metavar="S", help="Read for this long per variant.")] = None,
+    memory_limit: Annotated[str | None, typer.Option(metavar="SIZE", help="Stop a variant at this total.")] = None,
+    scratch: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Allow real writes below this path.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Agree to a replay without being asked.")] = False,
+    as_json: output.JsonOption = False,
+) -> None:
+    """Try fixes on your own loader in a sandbox, and compare memory, speed and batches."""
+    from loaderscope.sandbox import result, routes
+    from loaderscope.sandbox.plan import Plan, parse_variants
+    from loaderscope.store.reader import RunFolder
+
+    asked = Plan(
+        variants=parse_variants(fix or []),
+        batches=batches,
+        seconds=seconds,
+        memory_limit=None if memory_limit is None else words.parse_size(memory_limit),
+        scratch=scratch or [],
+        loader=loader or 0,
+        rank=rank or 0,
+    )
+    given = target or []
+    if factory is not None and given:
+        raise UsageError("Name a run, a command or --factory, but only one of them.")
+    if factory is not None:
+        folder, state = _run(_agreed(routes.for_factory(factory, asked), yes=yes, stored=False), None)
+    elif "--" in sys.argv or len(given) > 1 or (given and given[0].endswith(".py")):
+        folder, state = _run(_agreed(routes.for_command(resolve_command(given), asked), yes=yes, stored=False), None)
+    else:
+        folder, state = _try_on(routes.subject_of(RunFolder(*given), loader, rank), asked, yes)
+    if state["status"] != "finished":
+        problem, *details = (state["error"] or "The trial was cancelled.").splitlines()
+        for line in details if len(details) > 1 else ():
+            print(words.printable(line), file=sys.stderr)
+        raise LoaderscopeError(problem)
+    trial = result.result_of(folder, state)
+    if as_json:
+        output.as_json(result.as_json(trial))
+    else:
+        _show(trial)
+
+
+def _try_on(subject: Subject, asked: Plan, yes: bool) -> tuple[Path, State]:
+    """On a snapshot where that works, and otherwise on a replay."""
+    from loaderscope.sandbox import routes
+
+    why = routes.why_no_snapshot(subject)
+    if why is None:
+        say(f'taking a snapshot of loader {subject.number} in the live job "{subject.run.name}".')
+        folder, state = _run(routes.for_snapshot(subject, asked), subject.run)
+        why = routes.why_replay_instead(state)
+        can_replay = (yes or sys.stdin.isatty()) and routes.why_no_replay(subject) is None
+        if why is None or (state["status"] == "finished" and not can_replay):
+            return folder, state
+        subject.run.refresh()
+    plan = routes.for_replay(subject, asked, why)
+    say(f"{why} That leaves a replay.")
+    return _run(_agreed(plan, yes=yes, stored=True), subject.run)
+
+
+def _agreed(plan: Plan, *, yes: bool, stored: bool) -> Plan:
+    """A command that the user has just typed needs no consent, so long as its writes are held back."""
+    from loaderscope.sandbox import protection, routes
+
+    shield = routes.protection_of(plan)
+    say(f"calling {plan.command[-1]}" if plan.route == "factory" else f"replaying: {routes.as_typed(plan)}")
+    say(f"protection: {shield}; {protection.MEANINGS[shield]}.")
+    if (stored or shield == "none") and not yes:
+        if not sys.stdin.isatty():
+            raise LoaderscopeError("This replay needs your consent. Check the command above, then add --yes.")
+        if not typer.confirm("Run it?", err=True):
+            raise LoaderscopeError("Nothing was run.")
+    return dataclasses.replace(plan, unprotected=shield == "none")
+
+
+def _run(plan: Plan, run: RunFolder | None) -> tuple[Path, State]:
+    from loaderscope.sandbox import client
+
+    stages = [""]
+
+    def show(state: State) -> None:
+        if state["stage"] != stages[-1]:
+            stages.append(state["stage"])
+            say(f"{state['stage'][:1].lower()}{state['stage'][1:]}…")
+
+    folder = client.start(plan, run)
+    return folder, client.follow(folder, show)
+
+
+def _show(trial: Trial) -> None:
+    from loaderscope.sandbox import result
+
+    variants = [vars(variant) for variant in trial.variants]
+    output.table(list(result.HEADINGS), map(result.cells, variants))
+    for variant in variants:
+        if said := result.remarks(variant):
+            output.line()
+            heading = ": ".join(filter(None, [result.label(variant), result.verdict_word(variant)]))
+            output.line(heading, _STYLES.get(variant["verdict"], "bold"))
+            for line in "\n".join(said).splitlines():
+                output.line(line, indent=2)
+        if code := result.offered_code(variant):
+            for line in ["", *code.splitlines()]:
+                output.line(f"    {line}".rstrip(), "cyan")
+    output.line()
+    for note in trial.notes:
+        output.line(note, "dim")
+    if recorded := trial.variants[0].run:
+        output.line(f"Each variant is a run of its own: loaderscope serve {recorded}", "dim")

@@ -1,0 +1,72 @@
+"""Fork this process for a trial, at a moment when the loop holds no lock and is in no native call."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from loaderscope import words
+from loaderscope.errors import LoaderscopeError
+from loaderscope.hook import helper, loaders, trainer
+
+_PATIENCE = 100.0
+_HANG_SECONDS = 30.0
+_IDLE_SECONDS, _IDLE_SHARE = 1.5, 0.03
+
+
+def answer(loader: int, work: str) -> dict[str, Any]:
+    fork = _Fork(helper.import_safely("loaderscope.sandbox.snapshot").take, loader, work)
+    trainer.at_next_batch.append(fork.attempt)
+    try:
+        _await(fork)
+    finally:
+        fork.withdraw()
+    if fork.collect is None:
+        raise LoaderscopeError(fork.problem)
+    fork.collect()
+    return {"forked": True}
+
+
+class _Fork:
+    def __init__(self, take: Callable[..., Callable[[], None]], number: int, work: str) -> None:
+        self._take, self._number, self._work = take, number, work
+        self._claim = threading.Lock()
+        self.done = threading.Event()
+        self.collect: Callable[[], None] | None = None
+        self.problem = f"The job came to no batch for {words.duration(_PATIENCE)}, and was never idle."
+
+    def attempt(self) -> None:
+        """Of the loop's thread and the helper's, only the first to come forks."""
+        if self._claim.acquire(blocking=False):
+            try:
+                loader = loaders.by_number(self._number)
+                if loader is None:
+                    raise LoaderscopeError("The job does not hold that loader any more.")
+                self.collect = self._take(loader, self._work, loaders.recognise(loader).framework)
+            except (LoaderscopeError, OSError) as error:
+                self.problem = str(error)
+            finally:
+                self.done.set()
+
+    def withdraw(self) -> None:
+        if not self._claim.acquire(blocking=False):
+            self.done.wait()
+
+
+def _await(fork: _Fork) -> None:
+    """An idle process, such as a notebook's kernel, has no next batch coming, and may be forked from this thread."""
+    deadline = time.monotonic() + _PATIENCE
+    while time.monotonic() < deadline:
+        used, until = time.process_time(), time.monotonic() + _IDLE_SECONDS
+        while time.monotonic() < until:
+            if fork.done.wait(0.1):
+                return
+            if helper.stopping.is_set():
+                raise LoaderscopeError("The job has ended.")
+        waits = [since for each in list(trainer.iterations) if (since := each.waiting_since) is not None]
+        if waits and time.monotonic() - min(waits) > _HANG_SECONDS:
+            raise LoaderscopeError("The job hangs.")
+        if not waits and time.process_time() - used < _IDLE_SECONDS * _IDLE_SHARE:
+            fork.attempt()

@@ -1,0 +1,52 @@
+"""`loaderscope.trial`: try fixes on a loader of this very process."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from loaderscope import records, words
+from loaderscope.collector import spool
+from loaderscope.errors import LoaderscopeError, UsageError
+from loaderscope.fixes.loaders import inner_loader
+from loaderscope.sandbox import client, result, routes, snapshot
+from loaderscope.sandbox.plan import Plan, parse_variants
+from loaderscope.store.reader import RunFolder
+
+
+def trial(
+    loader: Any,
+    fixes: Sequence[str] | str | None = None,
+    *,
+    batches: int | None = None,
+    seconds: float | None = None,
+    memory_limit: str | int | None = None,
+    scratch: str | os.PathLike[str] | None = None,
+) -> result.Trial:
+    """Run the loader as it is and with each of `fixes`, in forks, and compare memory, speed and batches.
+
+    Each string is one variant, in which commas combine fixes. With none, the diagnosis chooses them.
+    Neither the loader nor its dataset is changed.
+    """
+    if inner_loader(loader) is None:
+        raise UsageError(f"A {type(loader).__name__} is not a DataLoader. Pass the DataLoader itself.")
+    texts = [fixes] if isinstance(fixes, str) else list(fixes or ())
+    if not all(isinstance(text, str) for text in texts):
+        raise UsageError('Name each variant as a string, as in fixes=["pack-lists", "pack-lists,workers=4"].')
+    plan = Plan(
+        variants=parse_variants(texts),
+        batches=batches,
+        seconds=seconds,
+        memory_limit=None if memory_limit is None else words.parse_size(memory_limit),
+        scratch=[] if scratch is None else [os.fspath(scratch)],
+    )
+    run = None
+    if (watched := os.environ.get(records.SPOOL_VARIABLE)) and (node := spool.node_of(watched)):
+        run = RunFolder(node.parent.parent)
+        plan = routes.for_own_process(run, node.name, type(inner_loader(loader).dataset).__name__, plan)
+    folder = client.start(plan, run, lambda work: snapshot.take(loader, work)())
+    state = client.follow(folder)
+    if state["status"] != "finished":
+        raise LoaderscopeError(state["error"] or "The trial was cancelled.")
+    return result.result_of(folder, state)

@@ -1,0 +1,59 @@
+"""Keeping track of every process that a trial starts, so that none outlives it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import time
+
+from loaderscope.collector import procfs
+from loaderscope.store import identity
+
+_SET_CHILD_SUBREAPER = 36
+_NICENESS = 10
+_KILL_PATIENCE = 10.0
+
+
+def adopt_orphans() -> None:
+    """A descendant whose parent ends becomes this process's child, even one that has made a session of its own."""
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def give_way(pid: int = 0) -> None:
+    """Come last for the CPU, and first for the kernel's out-of-memory killer. Children inherit both."""
+    with contextlib.suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, pid, max(_NICENESS, os.getpriority(os.PRIO_PROCESS, pid)))
+    with contextlib.suppress(OSError), open(f"/proc/{pid or 'self'}/oom_score_adj", "w") as file:
+        file.write("1000")
+
+
+def descendants(pid: int) -> list[int]:
+    """Those that live, parents first."""
+    found = procfs.children(pid)
+    for parent in found:
+        found.extend(procfs.children(parent))
+    return [each for each in found if identity.start_of(each) is not None]
+
+
+def send(pid: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+def kill_descendants(pid: int) -> None:
+    deadline = time.monotonic() + _KILL_PATIENCE
+    while (living := descendants(pid)) and time.monotonic() < deadline:
+        for each in living:
+            send(each, signal.SIGKILL)
+        time.sleep(0.01)
+
+
+def reap() -> dict[int, int]:
+    """Collect the children that have ended, and return their exit codes."""
+    codes = {}
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            codes[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+    return codes

@@ -1,0 +1,51 @@
+"""From a short pass to the total at the end of a full epoch, as a range."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from loaderscope.sandbox.outcome import Outcome
+
+_FEWEST_BATCHES = 12
+
+
+def epoch_total(outcome: Outcome) -> list[int] | None:
+    """None for a stream of unknown length, and for a pass too short to show a trend."""
+    peak, read, length = outcome.total(), len(outcome.batches), outcome.loader.get("epoch_batches")
+    if peak is None or outcome.status != "ok":
+        return None
+    if outcome.epochs or (length is not None and read >= length):
+        return [round(peak)] * 2
+    if length is None or read < _FEWEST_BATCHES:
+        return None
+    thirds_left = (length - read) / (read / 3)
+    samples = [(count, sample) for count, sample in outcome.samples if count]
+    # Batches in flight come and go. Of the rest, what was not newly allocated was copied from the trainer.
+    held = _peaks([(count, sample.total - sample.shared) for count, sample in samples], read)
+    allocated = _peaks([(count, sample.allocated) for count, sample in samples], read)
+    grown = [held[1] - held[0], held[2] - held[1]]
+    new = [min(grown[third], allocated[third + 1] - allocated[third]) for third in (0, 1)]
+    copied = [grown[third] - new[third] for third in (0, 1)]
+    # No worker can copy more than the dataset's objects take up.
+    copyable = outcome.loader["workers"] * outcome.loader["object_bytes"] * 1.1
+    left_to_copy = max(0, copyable - (held[2] - samples[0][1].total + samples[0][1].shared))
+    low = _slowing(*new, thirds_left) + min(_slowing(*copied, thirds_left), left_to_copy)
+    high = max(new[1], sum(new) / 2 * bool(new[1])) * thirds_left + min(copied[1] * thirds_left, left_to_copy)
+    return [round(peak + min(low, high)), round(peak + high)]
+
+
+def _peaks(points: Sequence[tuple[int, float]], read: int) -> list[float]:
+    """The highest value by the end of each third. Restarted workers make a sawtooth, whose peaks are what counts."""
+    return [
+        max((value for count, value in points if count <= math.ceil(read * third / 3)), default=points[0][1])
+        for third in (1, 2, 3)
+    ]
+
+
+def _slowing(earlier: float, later: float, thirds: float) -> float:
+    """What is still to come if growth keeps slowing as it did from the second third to the last."""
+    if later >= earlier:
+        return earlier * thirds
+    ratio = later / earlier
+    return float(later * ratio * (1 - ratio**thirds) / (1 - ratio))

@@ -1,0 +1,87 @@
+"""What all stages of a running trial share: its plan, its stored state, and the reasons to stop early."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import time
+from pathlib import Path
+
+from loaderscope.records import FORMAT
+from loaderscope.sandbox import folder as folders
+from loaderscope.sandbox.plan import Plan
+from loaderscope.sandbox.room import Room
+from loaderscope.sandbox.wire import Wire, is_readable
+from loaderscope.store import files, secrets
+
+_SAVE_SECONDS = 0.5
+_LONGEST_TEXT = 6000
+
+
+class Cancelled(Exception):
+    """Nobody wants the result any more."""
+
+
+class Refused(Exception):
+    """The job cannot be forked safely. The message says why; a replay may still work."""
+
+
+class Session:
+    def __init__(self, plan: Plan, folder: Path, work: str, listener: socket.socket) -> None:
+        self.plan, self.folder, self.work, self._listener = plan, folder, work, listener
+        self.room = Room(plan.job)
+        self.directory: str | None = plan.directory
+        self.state: folders.State = {
+            "format": FORMAT,
+            "status": "running",
+            "stage": "Getting the loader",
+            "error": None,
+            "started": time.time(),
+            "route": plan.route,
+            "protection": None,
+            "loader": plan.loader,
+            "rank": plan.rank,
+            "pause_seconds": plan.baseline().pause,
+            "limit_bytes": plan.memory_limit or plan.job_limit or self.room.limit.bytes,
+            "notes": list(plan.notes),
+            "supervisor": folders.myself(),
+            "variants": [folders.blank_variant(fixes) for fixes in [[], *plan.variants]],
+        }
+        self._guard = os.getppid()
+        self._saved_at = 0.0
+        self._wanted = (b"", time.monotonic())
+
+    def announce(self, stage: str) -> None:
+        self.state["stage"] = stage
+        self.save()
+
+    def save(self) -> None:
+        self._saved_at = time.monotonic()
+        files.write_object(self.folder / folders.STATE, self.state)
+
+    def tick(self) -> None:
+        """Every loop that waits calls this."""
+        if time.monotonic() > self._saved_at + _SAVE_SECONDS:
+            self.save()
+            names = files.entries(self.folder, folders=False)  # listing defeats NFS's cache
+            if folders.CANCEL in names or os.getppid() != self._guard or not self._is_wanted():
+                raise Cancelled
+
+    def _is_wanted(self) -> bool:
+        if (alive := folders.lives(self.plan.requester)) is not None:
+            return alive
+        with contextlib.suppress(OSError), files.open_inside(self.folder, folders.WANTED) as file:
+            if (sign := file.read(256)) != self._wanted[0]:
+                self._wanted = (sign, time.monotonic())
+        return time.monotonic() < self._wanted[1] + folders.SILENT_SECONDS
+
+    def accept(self, seconds: float) -> Wire | None:
+        self.tick()
+        return Wire(self._listener.accept()[0]) if is_readable(self._listener.fileno(), seconds) else None
+
+
+def storable(text: str) -> str:
+    """The end of an error or of a script's output, with secrets masked."""
+    lines = text[-_LONGEST_TEXT:].splitlines()
+    return "\n".join(secrets.mask_command([line])[0] for line in lines)

@@ -1,0 +1,174 @@
+"""Getting a snapshot of the loader: from the live job, or from a protected run of the user's command or factory."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import loaderscope
+from loaderscope import records, words
+from loaderscope.collector.launch import Recording
+from loaderscope.errors import LoaderscopeError
+from loaderscope.sandbox import family, protection
+from loaderscope.sandbox.meter import Meter
+from loaderscope.sandbox.session import Refused, Session, storable
+from loaderscope.sandbox.wire import Wire
+from loaderscope.store import creation, files, identity, requests
+from loaderscope.store.reader import RunFolder
+
+_SNAPSHOT_SECONDS = 150.0
+_REPLAY_SECONDS = 1800.0
+_PACKAGE = Path(loaderscope.__file__).parent
+_LANDLOCKED = (
+    "import os, sys; sys.path.append(sys.argv[1]); from loaderscope.sandbox import landlock, workplace; "
+    "landlock.restrict(workplace.terms(sys.argv[2])['writable']) or sys.exit('Landlock failed.'); "
+    "os.execvp(sys.argv[3], sys.argv[3:])"
+)
+
+
+class OutgrewCap(Exception):
+    """Before the loader was reached."""
+
+
+class Snapshot(NamedTuple):
+    wire: Wire
+    pid: int
+
+
+@contextlib.contextmanager
+def snapshot_for(session: Session) -> Iterator[Snapshot]:
+    with contextlib.ExitStack() as stack:
+        wire = _from_job(session) if session.plan.route == "snapshot" else stack.enter_context(_from_command(session))
+        greeting = wire.receive(_SNAPSHOT_SECONDS) or {"kind": "refused", "why": "The job's snapshot died at once."}
+        if greeting["kind"] == "refused":
+            raise Refused(greeting["why"])
+        pid, started = greeting["pid"], identity.start_of(greeting["pid"])
+        session.directory = greeting["directory"]
+        session.state["protection"] = session.state["protection"] or ("landlock" if greeting["landlock"] else "none")
+        try:
+            yield Snapshot(wire, pid)
+        finally:
+            if identity.start_of(pid) == started:
+                family.kill_descendants(pid)
+            # Had it been killed, its group would be all that still names its forks.
+            if identity.start_of(pid) in (started, None):
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(pid, signal.SIGKILL)
+            deadline = time.monotonic() + 5
+            while identity.start_of(pid) == started is not None and time.monotonic() < deadline:
+                time.sleep(0.01)
+
+
+def _from_job(session: Session) -> Wire:
+    """With no trainer to ask, the requester holds the loader and forks by itself."""
+    job, reply = session.plan.job, None
+    if job is not None and "trainer" in job:
+        session.announce("Waiting for the job's next batch")
+        node = next(node for node in RunFolder(job["run"]).nodes if node.name == job["node"])
+        ticket = requests.send(node, "snapshot", node.processes[job["trainer"]], loader=job["local"], work=session.work)
+        reply = node.path / requests.REPLIES / f"{ticket}.json"
+    deadline = time.monotonic() + _SNAPSHOT_SECONDS
+    while (wire := session.accept(0.05)) is None:
+        if reply is not None and (answer := files.read_object(reply.parent, reply.name)) and "error" in answer:
+            reply.unlink(missing_ok=True)
+            raise Refused(str(answer["error"]))
+        if session.room.shortage(0) or session.room.job_has_ended:
+            raise Refused("The job ended, or ran out of room, before a snapshot was taken.")
+        if time.monotonic() > deadline:
+            raise Refused("The job's snapshot hangs, as when another thread held a lock at the fork.")
+    return wire
+
+
+@contextlib.contextmanager
+def _from_command(session: Session) -> Iterator[Wire]:
+    plan, work = session.plan, session.work
+    shield = protection.for_command(plan.directory, work, plan.scratch)
+    if shield.name == "none" and not plan.unprotected:
+        raise LoaderscopeError("Nothing here can stop the command's writes. Install bubblewrap, or agree with --yes.")
+    if shield.name == "landlock":
+        shield = shield._replace(prefix=(sys.executable, "-I", "-c", _LANDLOCKED, str(_PACKAGE.parent), work))
+    session.state["protection"] = shield.name
+    session.announce("Calling the factory" if plan.route == "factory" else "Running the command up to its loader")
+    # Under a recording of its own the hook numbers the loaders, and the script's `watch()` starts no second run.
+    node = creation.create_node(
+        Path(work, "replay"), plan.command, mode="run", environment={}, directory=plan.directory, listed=False
+    )
+    recording = Recording(node)
+    try:
+        with open(Path(work, "output"), "ab") as output:
+            script = subprocess.Popen(
+                [*shield.prefix, *plan.command],
+                cwd=plan.directory,
+                env=_environment(session, recording.spool),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                preexec_fn=family.give_way,
+            )
+        recording.start(script.pid, mode="run", quiet=True)
+        wire = _await_loader(session, script)
+        recording.finish(None)
+        yield wire
+    finally:
+        recording.finish(None, patience=1)
+        family.kill_descendants(os.getpid())
+
+
+def _environment(session: Session, spool: str) -> dict[str, str]:
+    plan = session.plan
+    environment = {name: value for name, value in os.environ.items() if name != records.OURS_VARIABLE} | plan.variables
+    search = [str(_PACKAGE / "hook" / "site"), environment.get("PYTHONPATH")]
+    if os.sep in plan.command[0]:  # so that a wrapper's `python` is the recorded one too
+        environment["PATH"] = os.pathsep.join([os.path.dirname(plan.command[0]), environment.get("PATH", os.defpath)])
+    environment.setdefault("PYTHONHASHSEED", "0")
+    return environment | {
+        "PYTHONPATH": os.pathsep.join(filter(None, search)),
+        "PYTHONUNBUFFERED": "1",
+        "PWD": plan.directory,
+        "TMPDIR": os.path.join(session.work, "tmp"),
+        records.SPOOL_VARIABLE: spool,
+        records.REPLAY_VARIABLE: session.work,
+    }
+
+
+def _await_loader(session: Session, script: subprocess.Popen[bytes]) -> Wire:
+    plan, meter = session.plan, Meter(script.pid)
+    deadline = time.monotonic() + _REPLAY_SECONDS
+    while (wire := session.accept(0.05)) is None:
+        if script.poll() is not None:
+            raise LoaderscopeError(_why_it_ended(session, script.returncode))
+        if time.monotonic() > deadline:
+            raise LoaderscopeError(
+                f"The command did not reach loader {plan.loader} in {words.duration(_REPLAY_SECONDS)}. "
+                "Build the loader alone with --factory."
+            )
+        if sample := meter.sample():
+            if plan.memory_limit and sample.total > plan.memory_limit:
+                raise OutgrewCap(f"It passed the cap of {words.size(plan.memory_limit)} before it reached the loader.")
+            if limit := session.room.shortage(sample.total):
+                raise OutgrewCap(f"It was stopped before it reached the loader, to stay under {limit}.")
+    return wire
+
+
+def _why_it_ended(session: Session, code: int) -> str:
+    plan = session.plan
+    with open(Path(session.work, "output"), "rb") as output:
+        output.seek(max(0, os.fstat(output.fileno()).st_size - 3000))
+        said = storable(output.read().decode(errors="replace")).strip()
+    if plan.route == "factory":
+        problem = "The factory gave no loader."
+    elif code:
+        problem = f"The command failed with exit code {code} before it reached loader {plan.loader}."
+    else:
+        which = f"loader {plan.loader}" + f" of rank {plan.rank}" * bool(plan.rank)
+        return f"The command ended without iterating {which}. Check --loader and --rank; `python -I` hides loaders."
+    advice = protection.advice_for(said, plan.directory) if session.state["protection"] != "none" else None
+    return f"{problem} {advice or said.rpartition(chr(10))[2]}\n{said}"

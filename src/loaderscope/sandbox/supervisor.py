@@ -1,0 +1,94 @@
+"""The process that conducts a trial, and the guard above it. If either is killed, the other cleans up."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import socket
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+import loaderscope
+from loaderscope.collector.launch import own_environment
+from loaderscope.errors import LoaderscopeError
+from loaderscope.sandbox import family, protection, wire, workplace
+from loaderscope.sandbox import folder as folders
+from loaderscope.sandbox.plan import Plan
+
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.path[1:] + sys.argv[1:]; from loaderscope.sandbox.supervisor import main; main()"
+)
+
+
+def start(plan: Plan, folder: Path) -> tuple[str, subprocess.Popen[bytes]]:
+    """Returns the workplace, where a snapshot can connect from now on, and a short-lived child to wait for."""
+    work = workplace.create()
+    try:
+        # A flamegraph of a variant is written into its small run.
+        writable = [work, protection.DEVICES, "/proc", str(folder), *plan.scratch]
+        workplace.set_terms(work, route=plan.route, writable=writable, loader=plan.loader, rank=plan.rank)
+        with wire.listen(work) as listener, open(os.memfd_create("loaderscope-plan"), "w+") as settings:
+            # Not as arguments, which every user can read: a command may hold secrets.
+            json.dump([dataclasses.asdict(plan), str(folder), work, listener.fileno()], settings)
+            settings.seek(0)
+            return work, subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, str(Path(loaderscope.__file__).parent.parent)],
+                stdin=settings,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=own_environment(),
+                cwd="/",
+                pass_fds=[listener.fileno()],
+                start_new_session=True,
+            )
+    except OSError as error:
+        workplace.remove(work)
+        raise LoaderscopeError(f"Cannot start the trial: {error.strerror}. Free some memory or processes.") from error
+
+
+def main() -> None:
+    fields, folder, work, descriptor = json.load(sys.stdin)
+    listener = socket.socket(fileno=descriptor)
+    listener.set_inheritable(False)
+    if os.fork():
+        os._exit(0)  # whoever asked gains no child
+    family.adopt_orphans()
+    try:
+        if supervisor := os.fork():
+            listener.close()
+            os.waitpid(supervisor, 0)
+        else:
+            family.adopt_orphans()
+            _supervise(Plan(**fields), Path(folder), work, listener)
+    finally:
+        _clean_up(work)
+
+
+def _supervise(plan: Plan, folder: Path, work: str, listener: socket.socket) -> None:
+    from loaderscope.sandbox.conductor import conduct
+    from loaderscope.sandbox.session import Session, storable
+
+    session = Session(plan, folder, work, listener)
+    try:
+        session.save()
+        status, error = conduct(session)
+    except Exception:  # noqa: BLE001 - nobody reads this process's output, so the folder must say it
+        status, error = (
+            "failed",
+            storable(f"The trial failed through a fault of loaderscope.\n{traceback.format_exc()}"),
+        )
+    listener.close()
+    _clean_up(work)
+    folders.close(session.state, status, error)
+    with contextlib.suppress(OSError):
+        session.save()
+
+
+def _clean_up(work: str) -> None:
+    family.kill_descendants(os.getpid())
+    family.reap()
+    workplace.remove(work)
