@@ -11,6 +11,9 @@ from tornado.httputil import HTTPServerRequest
 from tornado.routing import Matcher
 from tornado.web import RequestHandler
 
+_TOKEN_NAMES = ("token", "ls_token")
+"""Behind Jupyter's proxy the second is needed, since Jupyter takes the first for its own."""
+
 
 def new_token() -> str:
     return secrets.token_hex(24)
@@ -32,7 +35,8 @@ class Strangers(Matcher):
 
     def match(self, request: HTTPServerRequest) -> dict[str, Any] | None:
         is_library = request.path.startswith("/static/")  # Bokeh's and Panel's own scripts and fonts
-        has_token = any(matches(given, self._token) for given in request.query_arguments.get("token", ()))
+        offered = [given for name in _TOKEN_NAMES for given in request.query_arguments.get(name, ())]
+        has_token = any(matches(given, self._token) for given in offered)
         return None if is_library or has_token or (request.path == "/ws" and self._has_session(request)) else {}
 
     def _has_session(self, request: HTTPServerRequest) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from panel.io.server import get_server
+from tornado.websocket import WebSocketClosedError
 
 from loaderscope.errors import LoaderscopeError, UsageError
 from loaderscope.ui import access
@@ -41,6 +42,7 @@ async def _serve(
     # Tornado logs refused requests with their query, and Bokeh warns of the open origin that `Strangers` guards.
     for name in ("tornado.access", "bokeh.server.util"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+    asyncio.get_running_loop().set_exception_handler(_report_unless_viewer_left)
     token, key = access.new_token(), access.new_token()
 
     def listen(number: int) -> Any:
@@ -72,6 +74,11 @@ async def _serve(
     ready(f"http://{host}:{server.port}/?token={token}")
     await stop.wait()
     server.unlisten()
+
+
+def _report_unless_viewer_left(loop: asyncio.AbstractEventLoop, problem: dict[str, Any]) -> None:
+    if not isinstance(problem.get("exception"), WebSocketClosedError):
+        loop.default_exception_handler(problem)
 
 
 def _bind(listen: Callable[[int], Any], port: int | None, address: str) -> Any:
