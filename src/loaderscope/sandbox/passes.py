@@ -14,6 +14,7 @@ from loaderscope.collector.handlers.stacks import parse_dump
 from loaderscope.collector.launch import Recording
 from loaderscope.errors import LoaderscopeError
 from loaderscope.sandbox import family, protection, workplace
+from loaderscope.sandbox.capturing import Capturing
 from loaderscope.sandbox.folder import State
 from loaderscope.sandbox.meter import Meter
 from loaderscope.sandbox.outcome import Batch, Outcome
@@ -46,6 +47,7 @@ class _Pass:
         self._session, self._snapshot, self._variant = session, snapshot, variant
         self._outcome = Outcome(order)
         self._recording: Recording | None = None
+        self._capturing: Capturing | None = None
         self._pid, self._wire = self._start()
         self._meter = Meter(self._pid)
         self._deadline = time.monotonic() + _PREPARE_SECONDS
@@ -90,12 +92,16 @@ class _Pass:
         elif kind == "first":
             outcome.first_batch_seconds = message["seconds"]
             self._measure(exact=True, count=1)
+            if self._session.plan.captures and self._variant is not None:
+                self._capturing = Capturing(self._session.folder / self._variant["run"], outcome.loader["workers"])
             self._wire.send("go")
         elif kind == "batches":
             outcome.batches += [Batch(*batch) for batch in message["batches"]]
             outcome.epochs, outcome.moved = message["epochs"], message["moved"]
         elif kind == "done":
             self._measure(exact=True)
+            if self._capturing is not None and (problem := self._capturing.finish(self._session.tick)):
+                self._session.state["notes"].append(f"A flamegraph is missing. {problem}")
             raise _Stop("ok") if outcome.batches else _Stop("failed", "The loader gave no batch.")
         else:
             guarded = self._session.state["protection"] != "none"

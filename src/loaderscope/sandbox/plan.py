@@ -47,6 +47,8 @@ class Plan:
     batches: int | None = None
     seconds: float | None = None
     memory_limit: int | None = None
+    captures: bool = False
+    """Take a flamegraph of each variant."""
     scratch: list[str] = field(default_factory=list)
     loader: int = 0
     rank: int = 0

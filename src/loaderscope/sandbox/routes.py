@@ -22,6 +22,7 @@ from loaderscope.store import identity, requests, secrets
 from loaderscope.store.reader import NodeFolder, RunFolder
 
 _FACTORY = "import sys; sys.path.append(sys.argv[1]); from loaderscope.sandbox.factory import main; main(sys.argv[2])"
+REPLAYED = " Its command was replayed."
 _INSTEAD = "Use `loaderscope try -- COMMAND` or --factory."
 
 
@@ -120,7 +121,7 @@ def for_replay(subject: Subject, asked: Plan, why: str) -> Plan:
         command=command,
         directory=os.path.realpath(info["directory"]),
         variables=secrets.allowed_environment(info["environment"]),
-        notes=[f"{why} Its command was replayed."],
+        notes=[why + REPLAYED],
     )
 
 

@@ -1,0 +1,39 @@
+"""A memray capture of a variant from its first batch to its last, saved in its small run."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from loaderscope.errors import LoaderscopeError
+from loaderscope.flamegraph import targets
+from loaderscope.flamegraph.session import Session
+from loaderscope.store.reader import RunFolder
+
+_LONGEST_SECONDS = 300.0
+
+
+class Capturing:
+    def __init__(self, run: Path, workers: int) -> None:
+        self._session: Session | None = None
+        self._problem: str | None = None
+        try:
+            self._session = Session(
+                *targets.chosen(RunFolder(run), 0 if workers else None, None, None), _LONGEST_SECONDS
+            )
+        except LoaderscopeError as error:
+            self._problem = str(error)
+
+    def finish(self, tick: Callable[[], None]) -> str | None:
+        """Returns why there is no capture, if there is none."""
+        if self._session is None:
+            return self._problem
+        self._session.cancel()
+        try:
+            while self._session.poll() is None:
+                tick()
+                time.sleep(0.05)
+        except LoaderscopeError as error:
+            return str(error)
+        return None

@@ -1,0 +1,106 @@
+"""One trial on the page, as it runs and once it has: its plots, its table, and a variant's own run."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import panel as pn
+
+from loaderscope.charts import trial as charts
+from loaderscope.charts.html_report import html_report
+from loaderscope.charts.markup import tag, term
+from loaderscope.flamegraph import captures
+from loaderscope.sandbox import folder as folders
+from loaderscope.sandbox import result, verdicts
+from loaderscope.sandbox.folder import State
+from loaderscope.store.reader import RunFolder
+from loaderscope.ui import fixes_views
+from loaderscope.ui.context import Context
+from loaderscope.ui.elements import Frame, Html
+from loaderscope.ui.inspect_tab import InspectTab
+
+_CARD = {"background": "rgba(138, 145, 156, 0.09)", "border-radius": "8px", "flex": "1 1 240px", "min-width": "0"}
+_SWEEP_HINT = "Each point is a number of workers. The best is the fewest that is as fast as any, under the limit."
+
+
+def _card(title: str, hint: str, figure: Any) -> Any:
+    caption = Html(tag("div", tag("h3", term(title, hint)), class_="caption"))
+    plot = pn.pane.Bokeh(figure, sizing_mode="stretch_width", margin=0, autodispatch=False)
+    return pn.Column(caption, plot, sizing_mode="stretch_width", styles=_CARD)
+
+
+class ResultView:
+    def __init__(self, context: Context, failed: Callable[[str], None]) -> None:
+        self._context, self._failed = context, failed
+        self._shown: tuple[Path, State] | None = None
+        self._curves = [charts.Curves("trial total", charts.TOTAL), charts.Curves("trial worker", charts.PER_WORKER)]
+        self._sweep = charts.Sweep()
+        self._cards = [
+            _card("Total", result.HEADINGS["Total"], self._curves[0].figure),
+            _card("Private per worker", result.HEADINGS["Per worker"], self._curves[1].figure),
+            _card("Batches a second, by workers", _SWEEP_HINT, self._sweep.figure),
+        ]
+        self._table, self._conclusions, self._heading = (
+            Html(on_action=self._act, stylesheets=[fixes_views.STYLE]) for _ in range(3)
+        )
+        self._opened = pn.Column(sizing_mode="stretch_width", styles={"gap": "8px"})
+        self._inspector: InspectTab | None = None
+        self._inspected: RunFolder | None = None
+        plots = pn.Row(*self._cards, sizing_mode="stretch_width", styles={"gap": "10px"})
+        self.view = pn.Column(
+            *(plots, self._table, self._conclusions, self._opened),
+            sizing_mode="stretch_width",
+            styles={"gap": "10px"},
+            visible=False,
+        )
+
+    def show(self, folder: Path | None, state: State | None) -> None:
+        if self._shown is not None and folder != self._shown[0]:
+            self._close()
+        self._shown = (folder, state) if folder and state else None
+        self.view.visible = state is not None and any(each["run"] or each["error"] for each in state["variants"])
+        if state is None:
+            return
+        is_sweep = bool(verdicts.sweep_of(state["variants"]))
+        self._cards[1].visible, self._cards[2].visible = not is_sweep, is_sweep
+        for curves in self._curves:
+            curves.show(state["variants"])
+        self._sweep.show(state["variants"], state["limit_bytes"])
+        self._table.show(fixes_views.variants(state))
+        self._conclusions.show(fixes_views.conclusions(state))
+        if self._inspector is not None and self._inspected is not None:
+            self._inspected.refresh()
+            self._inspector.tick()
+
+    def _act(self, action: str) -> None:
+        self._close()
+        if self._shown is None:
+            return
+        folder, state = self._shown
+        for index, variant in enumerate(state["variants"]):
+            if action == f"open {index}" and (run := folders.variant_run(folder, variant)):
+                self._open(variant, run)
+
+    def _open(self, variant: State, path: Path) -> None:
+        def read() -> tuple[RunFolder, str]:
+            run = RunFolder(path)
+            return run, html_report(run)
+
+        def show(found: tuple[RunFolder, str]) -> None:
+            (run, page), frame = found, Frame()
+            frame.show(page)
+            self._heading.show(fixes_views.opened(variant, path))
+            self._opened.objects = [self._heading, frame]
+            if captures.listed(run) or run.status == "running":
+                within = dataclasses.replace(self._context, run=run, node=None, rank=None, loader=None, worker=None)
+                self._inspector, self._inspected = InspectTab(within), run
+                self._opened.insert(1, self._inspector.view)
+                self._inspector.tick()
+
+        self._context.in_background(read, show, self._failed)
+
+    def _close(self) -> None:
+        self._opened.objects, self._inspector, self._inspected = [], None, None

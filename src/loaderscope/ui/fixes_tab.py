@@ -1,0 +1,213 @@
+"""The Fixes tab: switch fixes on, try them on a copy of the loader, and take the code home."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import panel as pn
+from markupsafe import Markup
+
+from loaderscope.charts.markup import button, notice, tag
+from loaderscope.diagnosis.finding import Finding
+from loaderscope.diagnosis.review import findings_of
+from loaderscope.errors import LoaderscopeError
+from loaderscope.records import Event
+from loaderscope.sandbox import client, recommending, routes
+from loaderscope.sandbox import folder as folders
+from loaderscope.sandbox.folder import State
+from loaderscope.sandbox.plan import Plan, names_in
+from loaderscope.store import requests
+from loaderscope.ui import fixes_toggles, fixes_views
+from loaderscope.ui.context import READ_ONLY, Context
+from loaderscope.ui.elements import Html
+from loaderscope.ui.fixes_result import ResultView
+
+_LENGTHS = {"Quick": None, "30 s": 30.0, "2 min": 120.0}
+_LENGTH_HINT = "How long each variant reads. Quick is 500 batches or 6 s."
+_FLAME_HINT = "Also capture each variant's first worker with memray. That slows every variant a little."
+
+
+class FixesTab:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._toggles = fixes_toggles.Toggles()
+        self._length, self._captures = next(iter(_LENGTHS)), False
+        self._is_touched = self._is_starting = False
+        self._problem: str | None = None
+        self._asked: Plan | None = None
+        """What this viewer last asked of a snapshot, in case that has to become a replay."""
+        self._awaiting: tuple[Plan, str] | None = None
+        """A replay and its protection, until the viewer agrees."""
+        self._shown: Path | None = None
+        self._states: dict[Path, State | None] = {}
+        self._switches, self._controls, self._status, self._history = (
+            Html(on_action=self._act, stylesheets=[fixes_views.STYLE]) for _ in range(4)
+        )
+        self._result = ResultView(context, self._failed)
+        left = pn.Column(self._switches, width=260 if context.embedded else 310, margin=0)
+        right = pn.Column(
+            *(self._controls, self._status, self._result.view, self._history),
+            sizing_mode="stretch_width",
+            styles={"gap": "10px", "min-width": "0"},
+        )
+        self.view = pn.Row(left, right, sizing_mode="stretch_width", styles={"gap": "24px"})
+
+    def propose(self, fixes: Sequence[str], loader: int | None, rank: int | None) -> None:
+        self._toggles.switch_on(fixes)
+        self._is_touched = True
+        self.tick()
+
+    def tick(self) -> None:
+        loader, findings = self._loader(), self._findings()
+        if not self._is_touched:
+            self._toggles.switch_on(list(recommending.reasons(findings))[:1])
+        trials = self._read_trials()
+        state = self._states.get(self._shown) if self._shown else None
+        self._fall_back(state)
+        self._switches.show(loader and self._toggles.view(loader, findings, _ruled_out(trials, loader)))
+        self._controls.show(self._buttons() if loader and self._context.may_act else None)
+        self._status.show(self._status_of(state, loader))
+        self._result.show(self._shown, state)
+        self._history.show(fixes_views.history(trials, self._shown) if len(trials) > 1 else None)
+
+    def _loader(self) -> Event | None:
+        context = self._context
+        known = context.node.loaders.values() if context.node else ()
+        return next((each for each in known if (each["number"], each["rank"]) == (context.loader, context.rank)), None)
+
+    def _findings(self) -> list[Finding]:
+        return recommending.about(findings_of(self._context.run), self._context.loader or 0, self._context.rank or 0)
+
+    def _read_trials(self) -> list[tuple[Path, State]]:
+        """One that has ended never changes, so it is read once."""
+        listed = list(dict.fromkeys([*folders.trials_of(self._context.run.path), *filter(None, [self._shown])]))
+        for folder in listed:
+            if (self._states.get(folder) or {"status": "running"})["status"] == "running":
+                self._states[folder] = folders.read(folder)
+        trials = [(folder, state) for folder in listed if (state := self._states[folder]) is not None]
+        if self._shown is None and trials and not self._is_starting and self._awaiting is None:
+            self._shown = trials[0][0]
+        return trials
+
+    def _buttons(self) -> Markup:
+        choice = fixes_toggles.choice
+        lengths = [choice(name, f"length {name}", chosen=name == self._length, hint=_LENGTH_HINT) for name in _LENGTHS]
+        flames = choice("With flamegraphs", "captures", chosen=self._captures, hint=_FLAME_HINT)
+        return tag(
+            "div",
+            button("Try", "try", primary=True, hint="Run a copy of the loader with and without the chosen fixes."),
+            button("Sweep workers", "sweep", hint="Try several numbers of workers, and plot speed against memory."),
+            tag("div", *lengths, class_="choices push"),
+            tag("div", flames, class_="choices"),
+            class_="bar",
+        )
+
+    def _status_of(self, state: State | None, loader: Event | None) -> Markup | None:
+        if self._problem is not None:
+            return fixes_views.problem(self._problem)
+        if self._awaiting is not None:
+            return fixes_views.consent(*self._awaiting)
+        if self._is_starting or (self._asked is not None and state is None):
+            return fixes_views.progress("Starting the trial", cancellable=False)
+        if state is not None and state["status"] == "running":
+            return fixes_views.progress(state["stage"], cancellable=self._context.may_act)
+        if state is not None and state["status"] != "finished":
+            return fixes_views.problem(
+                state["error"] or "The trial was cancelled.", "warning" if state["error"] else "note"
+            )
+        if loader is None:
+            return notice(str(requests.no_loader_yet(self._context.run)))
+        return notice(READ_ONLY) if not self._context.may_act else None if state else notice(fixes_views.INVITATION)
+
+    def _act(self, action: str) -> None:
+        verb, _, rest = action.partition(" ")
+        loader, self._problem = self._loader(), None
+        if verb in ("toggle", "set") and loader is not None:
+            self._toggles.act(verb, rest, loader, self._findings())
+            self._is_touched = True
+        elif verb == "length" and rest in _LENGTHS:
+            self._length = rest
+        elif verb == "captures":
+            self._captures = not self._captures
+        elif verb == "show":
+            self._shown = next((folder for folder in self._states if folder.name == rest), self._shown)
+            self._asked = None
+        elif not self._context.may_act:
+            self._problem = READ_ONLY
+        elif not self._is_starting and loader is not None:
+            self._command(verb, loader)
+        self.tick()
+
+    def _command(self, verb: str, loader: Event) -> None:
+        awaiting, self._awaiting = self._awaiting, None
+        is_running = any(state and state["status"] == "running" for state in self._states.values())
+        if verb == "cancel" and self._shown is not None:
+            try:
+                folders.cancel(self._shown)
+            except LoaderscopeError as error:
+                self._problem = str(error)
+        elif verb == "agree" and awaiting is not None:
+            self._start(dataclasses.replace(awaiting[0], unprotected=awaiting[1] == "none"))
+        elif verb in ("try", "sweep"):
+            variants = self._toggles.variants() if verb == "try" else fixes_toggles.sweep(loader, os.cpu_count() or 1)
+            if is_running:
+                self._problem = "A trial is running already. Wait for it, or cancel it."
+            elif not variants:
+                self._problem = "Switch on at least one fix first."
+            else:
+                self._ask(Plan(variants=variants, seconds=_LENGTHS[self._length], captures=self._captures), None)
+
+    def _ask(self, asked: Plan, why_replay: str | None) -> None:
+        """A snapshot starts at once. A replay waits for the viewer's consent."""
+        number, rank = self._context.loader, self._context.rank
+
+        def choose() -> tuple[Plan, str | None]:
+            subject = routes.subject_of(self._context.reopen(), number, rank)
+            if (why := why_replay or routes.why_no_snapshot(subject)) is None:
+                return routes.for_snapshot(subject, asked), None
+            plan = routes.for_replay(subject, asked, why)
+            return plan, routes.protection_of(plan)
+
+        def chosen(found: tuple[Plan, str | None]) -> None:
+            plan, shield = found
+            if shield is None:
+                self._start(plan)
+            else:
+                self._awaiting, self._is_starting = (plan, shield), False
+                self.tick()
+
+        self._is_starting, self._asked = True, None
+        self._context.in_background(choose, chosen, self._failed)
+
+    def _start(self, plan: Plan) -> None:
+        def started(folder: Path) -> None:
+            self._shown, self._asked, self._is_starting = folder, plan, False
+            self.tick()
+
+        self._is_starting, self._shown = True, None
+        self._context.in_background(lambda: client.start(plan, self._context.reopen()), started, self._failed)
+
+    def _fall_back(self, state: State | None) -> None:
+        if self._asked is not None and state is not None and state["status"] != "running":
+            asked, self._asked = self._asked, None
+            if (why := routes.why_replay_instead(state)) is not None:
+                self._ask(asked, why)
+
+    def _failed(self, problem: str) -> None:
+        self._problem, self._is_starting = problem, False
+        self.tick()
+
+
+def _ruled_out(trials: Sequence[tuple[Path, State]], loader: Event) -> dict[str, str]:
+    """What earlier trials of this loader found not to apply."""
+    return {
+        name: variant["error"]
+        for _, state in trials
+        if (state["loader"], state["rank"]) == (loader["number"], loader["rank"])
+        for variant in state["variants"]
+        if variant["status"] == "not-applicable" and len(variant["fixes"]) == 1 and "=" not in variant["fixes"][0]
+        for name in names_in(variant["fixes"])
+    }

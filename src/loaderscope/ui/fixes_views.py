@@ -1,0 +1,143 @@
+"""The Fixes tab's text: consent to a replay, progress, the table of variants, and the code to take home."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from markupsafe import Markup
+
+from loaderscope import words
+from loaderscope.charts.markup import button, join, row, sentence, table, tag, term
+from loaderscope.charts.trial import colour_of
+from loaderscope.fixes.registry import CATALOGUE
+from loaderscope.sandbox import protection, result, routes
+from loaderscope.sandbox.folder import State
+from loaderscope.sandbox.plan import Plan
+
+STYLE = """
+.spaced, .toggles, .toggles section { display: grid; gap: 8px; grid-template-columns: minmax(0, 1fr); }
+.toggles { gap: 16px; }
+.toggles h3 { color: var(--muted); font-size: 12px; letter-spacing: 0.4px; text-transform: uppercase; }
+.toggle > :not(button) { font-size: 12px; line-height: 1.35; padding-left: 40px; }
+.ls [role="switch"] { align-items: center; border: 0; display: flex; font-size: 14px; gap: 10px; padding: 1px 0; }
+.switch { background: rgba(138, 145, 156, 0.55); border-radius: 9px; flex: none; height: 18px; width: 30px; }
+.switch::after { background: #fff; border-radius: 50%; content: ""; display: block; margin: 2px; }
+.switch::after { height: 14px; width: 14px; }
+[aria-checked="true"] .switch { background: var(--accent); }
+[aria-checked="true"] .switch::after { margin-left: 14px; }
+.bar, .choices { align-items: center; display: flex; flex-wrap: wrap; gap: 8px; }
+.choices { gap: 4px; }
+.toggle .choices { margin-top: 4px; }
+.ls .choices button { font-size: 12px; padding: 1px 9px; }
+.ls [aria-pressed="true"] { background: rgba(31, 131, 201, 0.2); border-color: var(--accent); }
+.ls .bar > button.primary { font-size: 14px; padding: 6px 22px; }
+.push { margin-left: auto; }
+.ls .variants td:not(:first-child), .ls .variants th { white-space: nowrap; }
+.ls .variants :is(td, th) { padding-inline: 7px; }
+.ls .notice pre { margin: 6px 0 2px; white-space: pre-wrap; }
+.ls pre.paste { user-select: all; }
+.ls .notice ul { font-size: 13px; padding-left: 18px; }
+.small { font-size: 12px; }
+progress { width: 160px; }
+"""
+INVITATION = (
+    "Switch on a fix and press Try. A copy of the loader then runs with and without it, and you see its memory, its "
+    "speed, and whether the batches are the same. The job and your files are not changed."
+)
+
+
+def consent(plan: Plan, shield: str) -> Markup:
+    return tag(
+        "div",
+        tag("p", tag("strong", "This needs a replay."), " ", plan.notes[0].removesuffix(routes.REPLAYED)),
+        tag("p", "This command will run on this machine, up to where it first uses the loader:"),
+        tag("pre", routes.as_typed(plan)),
+        tag("p", f"Protection: {shield}; {protection.MEANINGS[shield]}. It may still use the network and the GPU."),
+        tag("div", button("Run the replay", "agree", primary=True), button("Do not run it", "decline"), class_="bar"),
+        class_="notice warning spaced",
+    )
+
+
+def progress(stage: str, *, cancellable: bool) -> Markup:
+    cancel = button("Cancel", "cancel") if cancellable else None
+    return tag("div", tag("progress"), tag("span", f"{stage}…"), cancel, class_="bar")
+
+
+def problem(text: str, severity: str = "warning") -> Markup:
+    first, _, rest = text.partition("\n")
+    return tag("div", sentence(first), tag("pre", rest) if "\n" in rest else None, class_=f"notice {severity}")
+
+
+def variants(state: State) -> Markup:
+    shows_cache = any(each["cached_bytes"] is not None for each in state["variants"])
+    headings = result.HEADINGS | (
+        {"Cached": "How much of its open files was in the page cache."} if shows_cache else {}
+    )
+    rows = []
+    for index, variant in enumerate(state["variants"]):
+        name, verdict, *figures = result.cells(variant)
+        dot = tag("span", class_="dot", style=f"--colour: {colour_of(index)}")
+        badge = tag("span", verdict, class_=f"badge {_tone(variant)}") if verdict else None
+        cached = [words.size(variant["cached_bytes"]) if variant["batches"] else ""] if shows_cache else []
+        hint = "This variant's own findings, plots and flamegraph."
+        opener = button("Open", f"open {index}", hint=hint) if variant["run"] else None
+        rows.append(row([join([dot, name]), badge, *figures, *cached, opener]))
+    return table([*(term(*each) for each in headings.items()), ""], rows, class_="variants")
+
+
+def _tone(variant: State) -> str:
+    if variant["recommended"] or variant["best"]:
+        return "good"
+    is_bad = variant["verdict"] == "worse" or variant["status"] in ("failed", "timeout", "over-memory")
+    return "critical" if is_bad else "warning" if variant["verdict"] == "better" else ""
+
+
+def conclusions(state: State) -> Markup:
+    """What to take home comes first."""
+    ranked = sorted(state["variants"], key=lambda each: (not each["best"], not each["recommended"]))
+    cards = [_conclusion(each) for each in ranked if result.remarks(each) and each["status"] != "running"]
+    said = " ".join([result.conditions(state), *state["notes"]])
+    return tag("div", *cards, tag("p", sentence(said), class_="muted small"), class_="spaced")
+
+
+def _conclusion(variant: State) -> Markup:
+    first, *more = result.remarks(variant)
+    entries = [(CATALOGUE.get(fix.partition("=")[0]), fix) for fix in variant["fixes"]]
+    titles = [entry.title if entry and not entry.required else fix for entry, fix in entries]
+    heading = f"{' + '.join(titles) or 'The unchanged loader'}: {result.verdict_word(variant)}."
+    code = result.offered_code(variant)
+    return tag(
+        "div",
+        tag("p", tag("strong", heading), " ", None if "\n" in first else sentence(first)),
+        tag("pre", first) if "\n" in first else None,
+        tag("ul", *(tag("li", sentence(line)) for line in more), class_="muted") if more else None,
+        code and tag("pre", code, class_="paste", title="Click to select it all."),
+        class_=f"notice {_tone(variant) or 'note'}",
+    )
+
+
+def opened(variant: State, run: Path) -> Markup:
+    close = tag("span", button("Close", "close"), class_="push")
+    command = tag("code", f"loaderscope serve {shlex.quote(str(run))}")
+    head = tag("div", tag("h2", f"The run of: {result.label(variant)}"), close, class_="bar")
+    return join([head, tag("p", "On a page of its own: ", command, class_="muted small")])
+
+
+def history(trials: Sequence[tuple[Path, State]], shown: Path | None) -> Markup:
+    rows = [
+        row(
+            [
+                time.strftime("%b %d %H:%M:%S", time.localtime(state["started"])),
+                f"loader {state['loader']}" + f", rank {state['rank']}" * bool(state["rank"]),
+                "; ".join(f"{result.label(each)}: {result.verdict_word(each)}" for each in state["variants"][1:]),
+            ],
+            data_action=f"show {folder.name}",
+            tabindex=0,
+            class_="chosen" if folder == shown else None,
+        )
+        for folder, state in trials
+    ]
+    return join([tag("h3", "This run's trials"), table(["Started", "On", "Variants"], rows)])
