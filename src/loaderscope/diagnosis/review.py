@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from loaderscope.diagnosis import finding
 from loaderscope.diagnosis.finding import Finding
-from loaderscope.store.reader import RunFolder
+from loaderscope.store.reader import NodeFolder, RunFolder
 
 
 def findings_of(run: RunFolder) -> list[Finding]:
     """Ranked, the root cause first. Call `run.refresh()` before for the newest."""
-    found = [
-        finding.from_json(stored)
-        for node in run.nodes
-        for stored in node.latest.get("findings", {}).get("findings", ())
-    ]
+    found = [_placed(each, node) if len(run.nodes) > 1 else each for node in run.nodes for each in _of_node(node)]
+    if len({loader["rank"] for node in run.nodes for loader in node.loaders.values()}) > 1:
+        from loaderscope.diagnosis import ranks  # it needs NumPy, which the launcher of one rank does without
+
+        found = ranks.across(run, found)
     return finding.ranked(found)
+
+
+def _of_node(node: NodeFolder) -> list[Finding]:
+    found = [finding.from_json(stored) for stored in node.latest.get("findings", {}).get("findings", ())]
+    causes = {each.cause for each in found}
+    if node.status == "lost" and "end" not in node.latest and "worker-killed" not in causes:
+        from loaderscope.diagnosis import postmortem
+
+        found += [each for each in postmortem.vanished(node) if each.cause not in causes]
+    return found
+
+
+def _placed(found: Finding, node: NodeFolder) -> Finding:
+    """A finding about a whole node, such as its limit, says which."""
+    return dataclasses.replace(found, summary=f"Node {node.name}: {found.summary}") if found.rank is None else found

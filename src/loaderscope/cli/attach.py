@@ -1,0 +1,82 @@
+"""`loaderscope attach`."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+import signal
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from loaderscope.cli import launcher
+from loaderscope.collector import procfs, target, traits
+from loaderscope.collector.launch import Recording
+from loaderscope.collector.recorder import disk_cap
+from loaderscope.errors import LoaderscopeError
+from loaderscope.store import creation, identity
+
+_DETACHING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def command(
+    pid: Annotated[int, typer.Argument(metavar="PID", min=1, help="The trainer, one of its workers, or torchrun.")],
+    out: Annotated[str | None, typer.Option(metavar="RUN", help="A new folder to record in.")] = None,
+    serve: Annotated[bool, typer.Option("--serve", help="Serve the page while attached.")] = False,
+) -> None:
+    """Watch a running job from outside. Ctrl-C detaches, and the job runs on."""
+    from loaderscope.collector.outside import NEEDS_THE_HOOK
+
+    disk_cap()
+    root = target.job_of(pid)
+    started = identity.start_of(root)
+    detached = threading.Event()
+    for number in _DETACHING:
+        if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # nohup means: stay
+            signal.signal(number, lambda *_: detached.set())
+    node = _create_node(root, out)
+    recording = Recording(node)
+    with contextlib.ExitStack() as attached:
+        attached.callback(recording.finish, None)
+        recording.start(root, mode="attach")
+        launcher.say(f"watching process {root} in run {shlex.quote(str(node.parent.parent))}. Ctrl-C detaches.")
+        launcher.say(NEEDS_THE_HOOK)
+        if serve:
+            from loaderscope.ui import background
+
+            launcher.say(f"the page is at {attached.enter_context(background.serving(node.parent.parent))}")
+        while identity.start_of(root) == started and not detached.wait(0.2):
+            pass
+    _summarise(node, runs_on=identity.start_of(root) == started)
+
+
+def _create_node(root: int, out: str | None) -> Path:
+    from loaderscope.collector import jobs
+
+    job_command, environment = traits.command(root), procfs.environment(root)
+    return creation.create_node(
+        out,
+        job_command,
+        mode="attach",
+        environment=environment,
+        directory=traits.link(root, "cwd") or "/",
+        job=jobs.job_name(job_command, environment, joins=out is not None),
+    )
+
+
+def _summarise(node: Path, *, runs_on: bool) -> None:
+    from loaderscope import words
+    from loaderscope.diagnosis.review import findings_of
+    from loaderscope.store.reader import RunFolder
+
+    run = RunFolder(node.parent.parent)
+    end = next((each.latest.get("end") for each in run.nodes if each.name == node.name), None)
+    if end is None:
+        raise LoaderscopeError(f"The collector stopped early, so {run.path} is incomplete. The job was not touched.")
+    outcome = "detached, and the job runs on" if runs_on else "the job has ended"
+    launcher.say(f"{outcome}. Peak memory while attached: {words.size(end['peak_total'])}.")
+    for finding in findings_of(run)[:3]:
+        launcher.say(finding.one_line())
+    launcher.say(f"more with `loaderscope report {shlex.quote(str(run.path))}`.")

@@ -1,0 +1,111 @@
+"""Finding the trainers, loaders and workers of a job that has no hook."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+from loaderscope import words
+from loaderscope.collector import traits
+from loaderscope.collector.job import Job
+from loaderscope.collector.processes import Tracked
+from loaderscope.store import identity
+
+NEEDS_THE_HOOK = (
+    "Batch times, hangs, duplicate samples, the names of containers, flamegraphs and trials need the hook. "
+    "Start the job with `loaderscope run` for those."
+)
+_SEMAPHORES_OF_A_LOADER = 8
+"""Its result queue has three and its shutdown event five. Each further worker adds only the three of its own queue."""
+_YOUNG_SECONDS, _SLOW_PAUSE = 60.0, 10.0
+_UNSEEN: dict[str, Any] = {"dataset": words.UNKNOWN, "type": "DataLoader"} | dict.fromkeys(
+    ("created_at", "framework", "batch_size", "prefetch_factor")
+)
+_UNSEEN |= dict.fromkeys(("iterable", "persistent_workers", "pin_memory", "shuffled"), False)
+
+
+@dataclass(eq=False)
+class Crew:
+    """The workers that one iterator started."""
+
+    local: int
+    method: str | None
+    workers: list[Tracked] = field(default_factory=list)
+    semaphores: set[bytes] = field(default_factory=set)
+
+
+class Outside:
+    def __init__(self, job: Job) -> None:
+        self._job, self._processes, self._recorder = job, job.processes, job.recorder
+        self._crews: dict[Tracked, list[Crew]] = {}
+        """For each trainer, the last crew of each of its loaders, the newest last."""
+        self._due: dict[Tracked, float] = {}
+        self._recorder.gap("batches", f"The job was attached from outside. {NEEDS_THE_HOOK}")
+
+    def look(self) -> None:
+        now = self._recorder.now()
+        self._crews = {trainer: crews for trainer, crews in self._crews.items() if trainer.ended is None}
+        self._due = {each: self._due.get(each, 0) for each in self._processes.live.values() if each.role == "other"}
+        unknown = sorted((each for each, due in self._due.items() if due <= now), key=_age)
+        for process in unknown:
+            self._due[process] = now + _SLOW_PAUSE * (now > process.started + _YOUNG_SECONDS)
+        changed: dict[Crew, Tracked] = {}
+        for process in (each for each in unknown if traits.is_worker(each.pid)):
+            trainer = self._processes.live.get(traits.trainer_of(process.pid))
+            if trainer is not None and trainer.role != "worker" and (crew := self._join(process, trainer)):
+                changed[crew] = trainer
+        for crew, trainer in changed.items():
+            self._announce(trainer, crew)
+        for process in unknown:
+            if process.role == "other" and self._trains_alone(process):
+                self._add_trainer(process)
+
+    def _join(self, worker: Tracked, trainer: Tracked) -> Crew | None:
+        semaphores, method = traits.semaphores(worker.pid), traits.start_method(worker.pid)
+        if not self._processes.count(worker):
+            return None
+        if trainer.role != "trainer":
+            self._add_trainer(trainer)
+        crews = self._crews.setdefault(trainer, [])
+        working = [crew for crew in crews if any(map(self._processes.count, crew.workers))]
+        alike = (crew for crew in reversed(working) if crew.method == method)
+        crew = next((crew for crew in alike if len(semaphores - crew.semaphores) < _SEMAPHORES_OF_A_LOADER), None)
+        if crew is None:
+            # Loaders that take turns cannot be told apart from one that starts a new epoch.
+            idle = next((crew for crew in crews if crew not in working and crew.method == method), None)
+            crew = Crew(idle.local if idle else len(crews), method)
+            crews[:] = [*(each for each in crews if each is not idle), crew]
+        crew.workers.append(worker)
+        crew.semaphores |= semaphores
+        return crew
+
+    def _announce(self, trainer: Tracked, crew: Crew) -> None:
+        """torch starts its workers in the order of their numbers."""
+        seen = {"num_workers": len(crew.workers), "start_method": crew.method, "rank": trainer.rank}
+        loader = self._job.add_loader(trainer, crew.local, _UNSEEN | seen, self._recorder.now())
+        for number, worker in enumerate(sorted(crew.workers, key=_age)):
+            if worker.ended is None and (worker.loader, worker.worker) != (loader, number):
+                self._job.add_worker(worker, loader, number)
+
+    def _trains_alone(self, process: Tracked) -> bool:
+        """A trainer that has no workers now: a program that uses torch, other than a launcher or a trainer's helper."""
+        pid, trainers = process.pid, [each.pid for each in self._processes.live.values() if each.role == "trainer"]
+        above = traits.parent(pid)
+        is_started = process is self._processes.root or traits.is_launcher(above)
+        starts_ranks = traits.is_launcher(pid) or pid in map(traits.parent, trainers)
+        return is_started and not starts_ranks and traits.has_torch(pid)
+
+    def _add_trainer(self, process: Tracked) -> None:
+        taken = {each.rank for each in self._processes.live.values() if each.role == "trainer"}
+        process.rank = traits.rank(process.pid)
+        if process.rank is None or process.rank in taken:
+            process.rank = next(rank for rank in itertools.count() if rank not in taken)
+            if taken:
+                self._recorder.gap("ranks", "No launcher named the ranks, so they are numbered as they were found.")
+        process.executable = traits.link(process.pid, "exe")
+        self._job.add_trainer(process)
+
+
+def _age(process: Tracked) -> tuple[float, int]:
+    return process.counters.start if process.counters else identity.start_of(process.pid) or 0, process.pid

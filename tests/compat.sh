@@ -1,0 +1,45 @@
+#!/bin/sh
+# Runs the hook and page tests at both ends of what is supported: `make compat`.
+#
+#   tests/compat.sh [oldest|newest]...      default: both
+#
+# Each end gets an environment of several GB under $COMPAT_DIR, which is reused until you delete it.
+# It needs python3.10 and python3.13, on PATH or in pyenv, and Chromium on PATH.
+set -u
+cd "$(dirname "$0")/.."
+environments=${COMPAT_DIR:-/var/tmp/loaderscope-compat}
+tests=${COMPAT_TESTS:-tests/core/test_hook.py tests/ui}
+
+find_python() {
+    for candidate in "python$1" "${PYENV_ROOT:-$HOME/.pyenv}"/versions/"$1".*/bin/python; do
+        "$candidate" -c '' 2>/dev/null && echo "$candidate" && return
+    done
+    echo "Python $1 is neither on PATH nor in pyenv. Install it, or name only the other end." >&2
+    return 1
+}
+
+check() {
+    folder=$environments/$1 version=$2
+    shift 2
+    if [ ! -d "$folder" ]; then
+        python=$(find_python "$version") && "$python" -m venv "$folder" || return
+    fi
+    "$folder/bin/pip" install --quiet --no-compile "$@" --editable '.[attach]' \
+        hypothesis playwright pytest pytest-timeout || return
+    versions=$("$folder/bin/python" -c 'import platform, numpy, panel, torch
+print(f"Python {platform.python_version()}, torch {torch.__version__}, NumPy {numpy.__version__}, Panel {panel.__version__}")') || return
+    echo "== $versions"
+    # shellcheck disable=SC2086 # several paths
+    PATH="$folder/bin:$PATH" "$folder/bin/python" -m pytest -q -p no:cacheprovider $tests
+}
+
+[ $# -gt 0 ] || set -- oldest newest
+failed=
+for end; do
+    case $end in
+        oldest) check oldest 3.10 'torch==2.2.*' 'numpy<2' ;;
+        newest) check newest 3.13 --upgrade torch ;;
+        *) echo "$end is not an end. Name oldest or newest." >&2 && exit 2 ;;
+    esac || failed="$failed $end"
+done
+[ -z "$failed" ] || { echo "Failed:$failed" >&2 && exit 1; }
