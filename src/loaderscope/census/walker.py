@@ -19,8 +19,10 @@ LARGE = 64
 _MOST_PARTS = 4096
 _ATOMS = frozenset({str, bytes, bytearray, int, float, complex, bool, type(None), range, types.BuiltinFunctionType})
 # These lead to the whole interpreter, and never to the user's data.
-_DEAD_ENDS = ("logging", "threading", "_thread", "multiprocessing", "weakref", "asyncio", "loaderscope.hook", "typing")
-_DEAD_ENDS += ("IPython", "ipykernel", "zmq", "importlib", "_frozen_importlib", "torch.utils.data.dataloader")
+_DEAD_ENDS = (
+    *("_frozen_importlib", "_thread", "asyncio", "importlib", "logging", "multiprocessing", "threading", "typing"),
+    *("weakref", "IPython", "ipykernel", "zmq", "torch.utils.data.dataloader", "loaderscope.fixes", "loaderscope.hook"),
+)
 _CACHED_FUNCTION = type(functools.lru_cache(len))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,16 +38,19 @@ def command(
     else:
         output.line(f"{document['run']}: {document['status']}", "bold")
         output.line(document["command"], "dim")
-        if not document["loaders"]:
-            output.line(str(requests.no_loader_yet(folder)))
-        print_findings(document["findings"], measured=bool(document["loaders"]))
+        attached = any(node.info["mode"] == "attach" for node in folder.nodes)
+        if not document["findings"]:
+            output.line()
+            if attached or document["loaders"]:
+                output.line("Nothing was found from outside." if attached else "Nothing was found wrong.", "green")
+            else:
+                output.line(str(requests.no_loader_yet(folder)))
+        print_findings(document["findings"], f"-- {folder.command}" if attached else shlex.quote(run or ""))
         _print_figures(document)
 
 
-def print_findings(findings: list[dict[str, Any]], *, measured: bool = True) -> None:
-    if not findings and measured:
-        output.line()
-        output.line("Nothing was found wrong.", "green")
+def print_findings(findings: list[dict[str, Any]], target: str = "") -> None:
+    """`target` is what `loaderscope try` needs to reach the job."""
     for finding in findings:
         output.line()
         output.line(f"{finding['severity'].capitalize()}: {finding['cause']}", _COLOURS[finding["severity"]])
@@ -56,7 +60,8 @@ def print_findings(findings: list[dict[str, Any]], *, measured: bool = True) -> 
         if finding["outlook"]:
             output.line(finding["outlook"], indent=2)
         if finding["fixes"]:
-            output.line(f"Try: loaderscope try {' '.join(f'--fix {fix}' for fix in finding['fixes'])}", indent=2)
+            options = " ".join(f"--fix {shlex.quote(fix)}" for fix in finding["fixes"])
+            output.line(f"  Try: loaderscope try {options} {target}".rstrip())
 
 
 def _print_figures(document: dict[str, Any]) -> None:
@@ -85,7 +90,7 @@ def _loader_row(loader: dict[str, Any]) -> list[object]:
     share = words.UNKNOWN if loader["waiting_share"] is None else f"{loader['waiting_share']:.0%}"
     waits = [words.duration(wait and wait / 1000) for wait in loader["wait_ms"].values()]
     named = [loader[name] for name in ("rank", "loader", "dataset", "created_at", "num_workers")]
-    return [*named, f"{loader['batches']:,}", share, *waits]
+    return [*named, words.UNKNOWN if loader["batches"] is None else f"{loader['batches']:,}", share, *waits]
 
 
 def _process_rows(processes: list[dict[str, Any]]) -> list[list[object]]:

@@ -76,7 +76,8 @@ class Gpus:
 
     def sample(self, now: float, pids: Collection[int]) -> tuple[list[GpuRow], dict[int, float]]:
         """A row for each GPU, and the GPU memory of each of the job's processes that NVML lists."""
-        rows, by_process = [], {}
+        rows = []
+        by_process: dict[int, float] = {}
         for device in self.devices:
             processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, device.handle) or []
             ours = {each.pid: each.usedGpuMemory or GAP for each in processes if each.pid in pids}
@@ -88,8 +89,8 @@ class Gpus:
                     "NVML lists no process of this job. In a container it uses the host's pids."
                 )
             memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, device.handle)
-            sizes = (memory.used, memory.total) if memory else (GAP, GAP)
-            rows.append(GpuRow(now, device.gpu, self._utilisation(device), *sizes, sum(ours.values()) or GAP))
+            used, size = (memory.used, memory.total) if memory else (GAP, GAP)
+            rows.append(GpuRow(now, device.gpu, self._utilisation(device), used, size, sum(ours.values()) or GAP))
         # Once the job shows up on some GPUs, the others are somebody else's.
         return [row for row in rows if row.gpu in self._in_use or not self._in_use], by_process
 

@@ -185,6 +185,10 @@ class Job:
 
     def _census(self, trainer: Tracked, at: float, message: Message) -> None:
         if (pace := self.pace_of(trainer, message["loader"])) is not None:
+            large = [holder for holder in message["holders"] if holder["bytes"] >= 2**20]
+            holders = [{name: holder[name] for name in ("path", "bytes", "length", "mapped")} for holder in large]
+            if holders and pace.loader.census is None:
+                self.recorder.event("census", at, loader=pace.loader.key, holders=holders)
             pace.loader.census = message
 
     def _epoch(self, trainer: Tracked, at: float, message: Message) -> None:

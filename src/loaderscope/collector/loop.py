@@ -36,6 +36,11 @@ class Collector:
         self._probes = Probes(self._desk)
         self._judge = Judge(self._job, self._probes)
         self._coroner = Coroner(self._desk)
+        self._outside = None
+        if mode == "attach":
+            from loaderscope.collector.outside import Outside
+
+            self._outside = Outside(self._job)
         self._finish: Message | None = None
         self._began = self._paced_at = recorder.now()
         self._rounds = 0
@@ -101,6 +106,8 @@ class Collector:
     def _round(self, interval: float) -> None:
         self._rounds += 1
         self._processes.discover(below_workers=self._rounds % 16 == 0)
+        if self._outside is not None:
+            self._outside.look()
         self._processes.sample(interval)
         row = self._node.sample(self._judge.forecast)
         self._coroner.oom_counts.append((row.time, row.oom_kills))

@@ -17,13 +17,13 @@ class Offsets:
         self._loader = loader
         self._files: dict[int, str] | None = None
         self._offsets: dict[int, int] = {}
-        self._fetched = 0
+        self._fetched = 0.0
         self._looks = 0
 
     def look(self) -> None:
         loader = self._loader
-        workers = [worker for worker in loader.live_workers if worker.fetched]
-        fetched = sum(worker.fetched for worker in workers)
+        workers = [worker for worker in loader.live_workers if worker.fetched or not worker.seen_inside]
+        fetched = sum(worker.fetched if worker.hooked else worker.last.all_read for worker in workers)
         if not loader.forks or len(workers) < 2 or self._looks > _MOST_LOOKS:
             return
         if self._files is None:

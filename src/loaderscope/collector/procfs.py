@@ -95,14 +95,16 @@ def counters(pid: int) -> Counters:
         raise Gone(_exit_code(int(fields[49])) if len(fields) > 49 else None)
     status = {name: int(value) * 1024.0 for name, value in _COUNTERS.findall(read(f"/proc/{pid}/status"))}
     io = read(f"/proc/{pid}/io").split()
-    return Counters(
+    rss, anonymous, cache, shared = (status.get(name, GAP) for name in (b"VmRSS", b"RssAnon", b"RssFile", b"RssShmem"))
+    disk_read, all_read = (float(io[9]), float(io[1])) if len(io) > 9 else (GAP, GAP)
+    start, parent, cpu, threads = (
         float(fields[19]),
         int(fields[1]),
         (int(fields[11]) + int(fields[12])) / _TICK,
         int(fields[17]),
-        *(status.get(name, GAP) for name in (b"VmRSS", b"RssAnon", b"RssFile", b"RssShmem")),
-        *((float(io[9]), float(io[1])) if len(io) > 9 else (GAP, GAP)),
-        _descriptor_count(pid),
+    )
+    return Counters(
+        start, parent, cpu, threads, rss, anonymous, cache, shared, disk_read, all_read, _descriptor_count(pid)
     )
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from loaderscope.collector import procfs
 
 _PREFIXES = ("/dev/shm/", "/memfd:", "/dev/zero", "/SYSV", "[anon_shmem")
+_CAPTURE = "/memfd:loaderscope-capture"
 _TORCH_NAME = re.compile(r"torch_(\d+)_")
 
 
@@ -34,7 +35,7 @@ def segments(mapped_by_pid: Mapping[int, float], spool: str) -> list[Segment]:
     for pid, mapped in mapped_by_pid.items():
         held = 0
         for descriptor, path in procfs.open_paths(pid).items():
-            if is_shared_memory(path) and not path.startswith(spool):
+            if is_shared_memory(path) and not path.startswith((spool, _CAPTURE)):
                 status = procfs.descriptor_status(pid, descriptor)
                 if status is not None:
                     found[status.st_dev, status.st_ino] = _segment(path, status.st_blocks * 512)
@@ -42,7 +43,12 @@ def segments(mapped_by_pid: Mapping[int, float], spool: str) -> list[Segment]:
         if mapped > held + 2**20:
             for mapping in procfs.mappings(pid):
                 known = found.get(mapping.inode, Segment(0, None))
-                if mapping.shared and is_shared_memory(mapping.path) and mapping.rss > known.size:
+                if (
+                    mapping.shared
+                    and is_shared_memory(mapping.path)
+                    and mapping.rss > known.size
+                    and not mapping.path.startswith(_CAPTURE)
+                ):
                     found[mapping.inode] = _segment(mapping.path, mapping.rss)
     # With torch's file_system strategy, a batch on its way is neither open nor mapped.
     for name in procfs.listing("/dev/shm"):

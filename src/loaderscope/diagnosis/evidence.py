@@ -81,6 +81,11 @@ class Member:
         return self.rows.items[-1] if self.rows.items else ProcessRow(self.started, self.key)
 
     @property
+    def seen_inside(self) -> bool:
+        """False in a job that was attached from outside. A worker that is still starting is not yet `hooked`."""
+        return self.hooked or (self.loader is not None and self.loader.trainer.hooked)
+
+    @property
     def name(self) -> str:
         return {"worker": f"worker {self.worker}", "trainer": "the trainer"}.get(self.role, f"process {self.pid}")
 

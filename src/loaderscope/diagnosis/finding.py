@@ -26,6 +26,7 @@ CAUSES = (
     "prefetch-memory",
     "unexplained-growth",
     "page-cache",
+    "rank-copy",
     "near-limit",
     "thread-oversubscription",
     "slow-worker-start",
@@ -67,7 +68,8 @@ class Finding:
 
 def from_json(stored: dict[str, Any]) -> Finding:
     fields = {field.name: stored[field.name] for field in dataclasses.fields(Finding)}
-    return Finding(**fields | {"evidence": tuple(stored["evidence"]), "fixes": tuple(stored["fixes"])})
+    fields.update(evidence=tuple(stored["evidence"]), fixes=tuple(stored["fixes"]))
+    return Finding(**fields)
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:

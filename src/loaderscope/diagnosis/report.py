@@ -91,8 +91,9 @@ def _loaders(node: NodeFolder) -> list[dict[str, Any]]:
     pace = node.read(records.PACE, most=max(_SUMMARY_ROWS, 4 * len(node.loaders)))
     # Up to this many batches the percentiles are exact. Beyond, they come from the collector's histogram.
     batches = node.read(records.BATCH, most=_EXACT_BATCHES) if np.nansum(pace["batches"]) < _EXACT_BATCHES else None
+    unseen = {"batches": None} if node.info["mode"] == "attach" else {}
     return [
-        _loader(loader, pace[pace["loader"] == key], batches, node.waits.get(key))
+        _loader(loader, pace[pace["loader"] == key], batches, node.waits.get(key)) | unseen
         for key, loader in node.loaders.items()
     ]
 

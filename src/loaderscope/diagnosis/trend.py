@@ -36,7 +36,7 @@ class Trend(NamedTuple):
 def points_of(member: Member, column: str) -> list[Point]:
     """Progress is counted in batches, so that a pause is not a plateau. Without the hook, it is time."""
     return [
-        (row.time, row.fetched if member.hooked else row.time, getattr(row, column))
+        (row.time, row.fetched if member.seen_inside else row.time, getattr(row, column))
         for row in member.rows.items
         if column != "private" or not row.memory_age > 0.5
     ]

@@ -25,7 +25,7 @@ spool = ""
 pid = 0
 _pipe: OwnFile
 _backlog: collections.deque[bytes] = collections.deque()
-_flushing = threading.Lock()
+_flushing = threading.RLock()
 _numbers = itertools.count()
 _dropped = 0
 
@@ -47,7 +47,7 @@ def disconnect() -> None:
 
 def start_afresh() -> None:
     global pid, _flushing, _dropped
-    pid, _flushing, _dropped = os.getpid(), threading.Lock(), 0
+    pid, _flushing, _dropped = os.getpid(), threading.RLock(), 0
     _backlog.clear()
 
 
@@ -74,13 +74,13 @@ def send(kind: str, **fields: Any) -> None:
 
 def flush() -> bool:
     """True when nothing is left to send."""
-    lock = _flushing
-    if lock.acquire(blocking=False):
-        try:
-            while _backlog and _write(_backlog[0]):
-                _backlog.popleft()
-        finally:
-            lock.release()
+    # Re-entrant and in a `with`, since a signal handler of the job's may run, or raise, anywhere in here.
+    with _flushing:
+        while _backlog:
+            frame = _backlog.popleft()
+            if not _write(frame):
+                _backlog.appendleft(frame)
+                break
     return not _backlog
 
 

@@ -19,7 +19,7 @@ def install() -> None:
     _wrap_iter(base)
 
     def __init_subclass__(cls: type, /, **kwargs: Any) -> None:
-        super(base, cls).__init_subclass__(**kwargs)  # type: ignore[arg-type]
+        super(base, cls).__init_subclass__(**kwargs)
         # Such a subclass, like torchdata's, never comes through `DataLoader.__iter__`.
         if "_get_iterator" in vars(cls) and "__iter__" in vars(cls):
             _wrap_iter(cls)

@@ -15,7 +15,7 @@ from loaderscope.census import inspection
 from loaderscope.hook.guard import guarded
 
 _FRAMEWORKS = {"transformers": "transformers", "lightning": "lightning", "pytorch_lightning": "lightning"}
-_COUNTABLE = (type(iter([])), type(iter(range(0))))
+_COUNTABLE: tuple[type, ...] = (type(iter([])), type(iter(range(0))))
 
 
 @dataclass

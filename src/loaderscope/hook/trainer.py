@@ -41,6 +41,8 @@ class Iteration:
         self.number, self.thread, self._pid = known.number, threading.get_ident(), os.getpid()
         self.workers: list[Any] = []
         self.waiting_since: float | None = monotonic()
+        self.profiler: type = type(sys.getprofile())
+        """memray would end a profiler of the job's own, so a capture is refused while one runs."""
         self.announced = False
         self._worker = -1
         self._returned = GAP
@@ -61,7 +63,7 @@ class Iteration:
         if self.workers:
             task = iterator._task_info.get(iterator._rcvd_idx)
             self._worker = task[0] if task and getattr(iterator, "_in_order", True) else -1
-        self.thread = threading.get_ident()
+        self.thread, self.profiler = threading.get_ident(), type(sys.getprofile())
         self.waiting_since = monotonic()
 
     @guarded
@@ -123,7 +125,7 @@ def begin(iterator: Any, loader: Any) -> None:
     changed, known.description = description != known.description, description
     if changed:
         channel.send("loader", loader=known.number, **description)
-    if description["num_workers"]:
+    if description["num_workers"] or getattr(iterator, "_world_size", 1) > 1:
         _take_census(loader, known, force=changed)
     wants_digests = changed and description["num_workers"] > 1
     multiprocessing.current_process()._config[TICKET] = (channel.pid, known.number, wants_digests)  # type: ignore[attr-defined]

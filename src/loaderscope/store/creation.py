@@ -14,6 +14,8 @@ from loaderscope.errors import LoaderscopeError
 from loaderscope.records import FORMAT
 from loaderscope.store import files, home, secrets
 
+ACROSS_HOSTS = "hosts-"
+"""Begins the name of a job that shows no sign of being distributed. On the same host, that is another job."""
 _JOIN_PATIENCE = 5.0
 
 
@@ -74,8 +76,12 @@ def _claim(run: Path, job: str | None) -> bool:
     if not home.is_run(run):
         raise LoaderscopeError(f"{run} is not empty and is not a run. Name a new or empty folder with --out.")
     if not _can_join(run, job):
-        whose = " of another job" if job else ""
-        raise LoaderscopeError(f"{run} already holds a run{whose}. Name a new folder with --out, or delete this one.")
+        whose = " of another job" if (files.read_object(run, home.RUN_FILE) or {}).get("job") != job else ""
+        is_distributed = whose and job and not job.startswith(ACROSS_HOSTS)
+        hint = " Nodes of one job must name the same script and rendezvous." if is_distributed else ""
+        raise LoaderscopeError(
+            f"{run} already holds a run{whose}. Name a new folder with --out, or delete this one.{hint}"
+        )
     return False
 
 
@@ -83,6 +89,9 @@ def _can_join(run: Path, job: str | None) -> bool:
     if job is None or (files.read_object(run, home.RUN_FILE) or {}).get("job") != job:
         return False
     nodes = files.entries(run / "nodes", folders=True)
+    hosts = [(files.read_object(run, "nodes", node, "node.json") or {}).get("host") for node in nodes]
+    if job.startswith(ACROSS_HOSTS) and os.uname().nodename in hosts:
+        return False
     return not nodes or not all((run / "nodes" / node / "exit.json").exists() for node in nodes)
 
 

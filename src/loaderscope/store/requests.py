@@ -59,7 +59,8 @@ def ask(
 def no_loader_yet(run: RunFolder) -> LoaderscopeError:
     if all(node.info["mode"] == "attach" for node in run.nodes) and run.nodes:
         return LoaderscopeError(
-            f'Run "{run.name}" was attached from outside, and this needs the hook. Start the job with `loaderscope run`.'
+            f'Run "{run.name}" was attached from outside, and this needs the hook. '
+            "Start the job with `loaderscope run`."
         )
     when = "has started" if run.status == "running" else "started"
     return LoaderscopeError(

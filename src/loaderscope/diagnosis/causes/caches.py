@@ -16,10 +16,10 @@ _NEAR = 0.85
 
 
 def _disk_read(member: Member) -> float:
-    begun = [row for row in member.rows.items if row.fetched >= 1 or not member.hooked]
+    begun = [row for row in member.rows.items if row.fetched >= 1 or not member.seen_inside]
     if not begun:
         return 0
-    forked = member.loader is not None and member.loader.forks and member.hooked
+    forked = member.loader is not None and member.loader.forks and member.seen_inside
     return words.known(begun[-1].disk_read - (0 if forked else begun[0].disk_read)) or 0
 
 
@@ -50,7 +50,8 @@ def _finding(evidence: Evidence, loader: Loader, files: list[dict[str, int]], re
     facts = [f"The loader has read {words.size(read)} from disk."] if read >= _SUSPICIOUS else []
     if mapped >= _SUSPICIOUS:
         facts.append(
-            f"{words.size(mapped)} of mapped data files counts in a loading process's RSS, and not in its private memory."
+            f"{words.size(mapped)} of mapped data files counts in a "
+            "loading process's RSS, and not in its private memory."
         )
     facts += [f"{words.size(cached(file))} of {file['path']} is cached." for file in named[:3]]
     node, what = evidence.last, words.listing(names) or "the data that it reads"
@@ -66,7 +67,10 @@ def _finding(evidence: Evidence, loader: Loader, files: list[dict[str, int]], re
     else:
         severity = "note"
         summary = f"The kernel caches {what}: {amount} of page cache. This is not a leak."
-        outlook = "The kernel drops it when memory is needed. Some schedulers and dashboards count it as the job's all the same."
+        outlook = (
+            "The kernel drops it when memory is needed. "
+            "Some schedulers and dashboards count it as the job's all the same."
+        )
     culprit = ", ".join(names[:3]) or None
     return Finding(
         "page-cache", severity, culprit, summary, tuple(facts), ("drop-cache",), outlook, loader.number, loader.rank

@@ -58,7 +58,7 @@ def on_write(evidence: Evidence) -> Said:
         explained = sum(copy.copied for copy in copies)
         if copied >= _LEAST and explained >= max(_SUSPICIOUS, copied / 5):
             yield from _proven(evidence, loader, worker, copies)
-        elif copied >= (_LEAST_UNEXPLAINED if worker.hooked else _LEAST) and not heap_of(worker).used > 0.4:
+        elif copied >= (_LEAST_UNEXPLAINED if worker.seen_inside else _LEAST) and not heap_of(worker).used > 0.4:
             yield Verdict(("copy", loader.key), _suspected(evidence, loader, worker))
 
 
@@ -134,7 +134,7 @@ def _suspected(evidence: Evidence, loader: Loader, worker: Member) -> Finding:
         "Garbage collection, or a leak into heap that the trainer had freed, would look the same.",
     ]
     settle = f"`loaderscope flame --worker {worker.worker}` tells them apart: copying allocates nothing."
-    if not worker.hooked:
+    if not worker.seen_inside:
         settle = "Start the job with `loaderscope run` to prove it and name the container."
     outlook = f"It cannot exceed the {words.size(worker.last.inherited)} that each still shares. {settle}"
     return Finding(

@@ -22,7 +22,10 @@ def in_workers(evidence: Evidence) -> Iterator[Verdict]:
             if held
             else "torch has started CUDA in them. NVML does not say how much they hold."
         )
-        outlook = "Each has a CUDA context of its own, which takes GPU memory from the model. Return CPU tensors from the dataset, and move batches in the loop."
+        outlook = (
+            "Each has a CUDA context of its own, which takes GPU memory from the model. "
+            "Return CPU tensors from the dataset, and move batches in the loop."
+        )
         finding = Finding(
             "cuda-in-worker",
             "warning",

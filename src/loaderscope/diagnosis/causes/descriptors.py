@@ -15,7 +15,7 @@ _SUSPICIOUS, _LEAST = 24, 64
 
 
 def _opened(member: Member) -> float:
-    begun = next((row for row in member.rows.items if row.fetched >= 1 or not member.hooked), member.last)
+    begun = next((row for row in member.rows.items if row.fetched >= 1 or not member.seen_inside), member.last)
     return words.known(member.last.descriptors - begun.descriptors) or 0
 
 
@@ -54,7 +54,10 @@ def _finding(member: Member, moving: Trend) -> Finding:
     outlook = advice
     if left is not None:
         span = f"{words.duration(left / moving.doubt)} to {words.duration(left * moving.doubt)}"
-        outlook = f'At this pace it reaches its limit of {member.descriptor_limit:,.0f} in {span}, and fails with "Too many open files". {advice}'
+        outlook = (
+            f"At this pace it reaches its limit of {member.descriptor_limit:,.0f} "
+            f'in {span}, and fails with "Too many open files". {advice}'
+        )
     summary = f"{held}, which `{pile.path}` holds." if pile else f"{held}."
     severity = "critical" if left is not None and left < 600 else "warning"
     culprit = pile.path if pile else kind if kind and kind.startswith("files") else None

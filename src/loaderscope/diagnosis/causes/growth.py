@@ -74,7 +74,7 @@ def _column(member: Member) -> str:
 
 
 def _taken(worker: Member) -> float:
-    if not worker.rows.items:
+    if not worker.rows.items or worker.hooked != worker.seen_inside:
         return 0
     start = words.known(worker.anonymous_at_start) or worker.rows.items[0].anonymous
     fresh = words.known(max(row.anonymous for row in worker.rows.items[-24:]) - start) or 0
@@ -119,7 +119,7 @@ def _judge(evidence: Evidence, member: Member, loader: Loader | None, subject: o
 def _awaits_probes(evidence: Evidence, member: Member, moving: Trend) -> bool:
     """A moment's wait spares the user a first finding that names the wrong cause."""
     is_probed = member.results.get("census") is not member.first_results.get("census")
-    return member.hooked and member.ended is None and not is_probed and moving.seconds < 15 and not evidence.ended
+    return member.seen_inside and member.ended is None and not is_probed and moving.seconds < 15 and not evidence.ended
 
 
 def _peak_growth(member: Member, loader: Loader | None, moving: Trend, pile: Pile | None) -> float:
@@ -127,7 +127,7 @@ def _peak_growth(member: Member, loader: Loader | None, moving: Trend, pile: Pil
     remaining = math.inf
     if pile is not None and pile.holder["bound"] and pile.holder["length"]:
         remaining = pile.holder["bytes"] * (pile.holder["bound"] / pile.holder["length"] - 1)
-    if loader is not None and member.hooked and (batches := sizing.worker_batches_per_epoch(loader)):
+    if loader is not None and member.seen_inside and (batches := sizing.worker_batches_per_epoch(loader)):
         remaining = min(remaining, max(0, batches - member.fetched) * moving.grown / moving.batches)
     return remaining
 
@@ -150,15 +150,16 @@ def _explain(
     who = "The trainer" if loader is None else member.name.capitalize()
     pace = f"{words.size(moving.rate * 60)} a minute"
     facts = [
-        f"{who} grew {'steadily' if moving.steady else 'in steps'}, by {words.size(moving.grown)} in {words.duration(moving.seconds)}."
+        f"{who} grew {'steadily' if moving.steady else 'in steps'}, by "
+        f"{words.size(moving.grown)} in {words.duration(moving.seconds)}."
     ]
     facts += _heap_sentences(heap)
-    if loader is not None and member.hooked:
+    if loader is not None and member.seen_inside:
         each = member.last.private + _peak_growth(member, loader, moving, pile)
         restarts = "" if loader.settings["persistent_workers"] else " Workers start afresh each epoch."
         expected += restarts + sizing.fit_sentence(evidence, loader, each)
     fixes: tuple[str, ...] = (
-        ("recycle-workers",) if loader and member.hooked and not loader.settings["iterable"] else ()
+        ("recycle-workers",) if loader and member.seen_inside and not loader.settings["iterable"] else ()
     )
     flame = f"`loaderscope flame {'--trainer' if loader is None else f'--worker {member.worker}'}`"
     if pile is None and heap.free > 0.5 and not heap.used > 0.35:
@@ -182,7 +183,7 @@ def _explain(
         cause, summary = "leak", f"{who} allocates {pace} that it does not free."
         facts.append("No container that the census reached accounts for it, so native code may hold it.")
         expected += f" {flame} shows the line that allocates it."
-    elif not member.hooked:
+    elif not member.seen_inside:
         cause, summary = "unexplained-growth", f"{who} grows by {pace}: a leak, or freed memory that malloc keeps."
         expected += " From outside these look alike. Start the job with `loaderscope run` to tell them apart."
     else:

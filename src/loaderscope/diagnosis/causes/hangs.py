@@ -63,7 +63,8 @@ def _finding(evidence: Evidence, loader: Loader, member: Member, waited: float, 
     if member.fetch is not None:
         which = culprits.samples(member.fetch.indices, member.fetch.size)
         facts.append(
-            f"{member.name.capitalize()} has been fetching {which} for {words.duration(evidence.now - member.fetch.since)}."
+            f"{member.name.capitalize()} has been fetching {which} "
+            f"for {words.duration(evidence.now - member.fetch.since)}."
         )
     elif member.role == "worker":
         facts.append(f"{member.name.capitalize()} has not begun its first fetch.")

@@ -49,7 +49,10 @@ def _prefetched(evidence: Evidence, loader: Loader, waiting: float, shared: floa
         facts.append(f"They lie in /dev/shm, of {words.size(node.shm_size)}, where RSS and PSS barely show them.")
     else:
         facts.append("They are not tensors, so they wait in the workers' own memory.")
-    outlook = "It does not grow further, but it scales with the workers and the batch size. The workers are ahead, so a shorter queue costs no speed."
+    outlook = (
+        "It does not grow further, but it scales with the workers and the batch size. "
+        "The workers are ahead, so a shorter queue costs no speed."
+    )
     fixes = ("prefetch=1", "prefetch=2") if factor > _DEFAULT_FACTOR else ("prefetch=1",) if factor > 1 else ()
     severity = "warning" if factor > _DEFAULT_FACTOR or crowds else "note"
     return Finding(
@@ -62,7 +65,10 @@ def _kept(evidence: Evidence, loader: Loader, driver: Driver) -> Iterator[Verdic
     pile = next((pile for pile in culprits.piles(loader.trainer) if pile.added_descriptors > 0), None)
     node, outlook = evidence.last, forecast([driver], evidence.last)
     where = f" in `{pile.path}`" if pile else ""
-    summary = f"The trainer keeps the batches that it receives{where}, and shared memory grows by {words.size(driver.rate * 60)} a minute."
+    summary = (
+        f"The trainer keeps the batches that it receives{where}, and "
+        f"shared memory grows by {words.size(driver.rate * 60)} a minute."
+    )
     facts = [
         f"The segments that this loader's workers made now hold {words.size(loader.in_flight_bytes.items[-1][2])}."
     ]

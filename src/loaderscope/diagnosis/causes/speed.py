@@ -54,7 +54,10 @@ def slow_start(evidence: Evidence) -> Iterator[Verdict]:
                 f"New workers were started with {method} for each of the last {len(started)} epochs.",
                 "That is the time from asking for the iterator to the first fetch.",
             )
-            outlook = "Persistent workers pay this once. They keep their copy of the dataset, so they miss changes that the trainer makes between epochs."
+            outlook = (
+                "Persistent workers pay this once. "
+                "They keep their copy of the dataset, so they miss changes that the trainer makes between epochs."
+            )
             if loader.settings["persistent_workers"]:
                 outlook = (
                     "The loader is built anew each epoch, so its persistent workers are not reused. Build it once."
@@ -133,7 +136,10 @@ def _oversubscribed(evidence: Evidence, loader: Loader, readers: list[Member], w
     if queued < 0.25:
         return None
     setting, size = pools[0]
-    summary = f"{words.count(workers, 'worker')} with {len(busy)} busy threads each fight over {words.count(cores, 'core')}. `{setting}` sizes the pool."
+    summary = (
+        f"{words.count(workers, 'worker')} with {len(busy)} busy threads each "
+        f"fight over {words.count(cores, 'core')}. `{setting}` sizes the pool."
+    )
     facts = [
         f"The busy threads of {worker.name} spent {queued:.0%} of their time queuing for a core.",
         f"The loop waits for data {waiting.share:.0%} of the time.",
@@ -181,7 +187,8 @@ def _input_bound(evidence: Evidence, loader: Loader, readers: list[Member], wait
     )
     facts = [f"No batch was ready for {waiting.unready:.0%} of the last {words.count(waiting.batches, 'request')}."]
     facts.append(
-        f"A batch takes {words.duration(fetch)} to fetch and {words.duration(collate)} to collate; a step takes {words.duration(step)}."
+        f"A batch takes {words.duration(fetch)} to fetch and {words.duration(collate)} to collate; "
+        f"a step takes {words.duration(step)}."
     )
     facts += [
         f"{line['share']:.0%} of loading is at {culprits.place(line)}"
@@ -205,12 +212,18 @@ def _more_workers(
     wanted = min(int((cores or 0) / ranks), math.ceil(needed) + 1)
     if wanted <= workers:
         return (
-            f"The job may use {words.count(cores or 0, 'core')}, so no more workers are advised. Make loading cheaper, or do it once beforehand.",
+            (
+                f"The job may use {words.count(cores or 0, 'core')}, so no more workers are advised. "
+                "Make loading cheaper, or do it once beforehand."
+            ),
             (),
         )
     if not workers:
         return (
-            f"The trainer loads its own batches. {words.count(wanted, 'worker')} could do it meanwhile; their cost in memory is unknown until a trial measures it.",
+            (
+                f"The trainer loads its own batches. {words.count(wanted, 'worker')} could do it meanwhile; "
+                "their cost in memory is unknown until a trial measures it."
+            ),
             (f"workers={wanted}",),
         )
     each = max(words.known(reader.last.private) or 0 for reader in readers)

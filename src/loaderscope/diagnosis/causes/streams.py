@@ -51,7 +51,7 @@ def buffering(
     files = [os.path.basename(file["path"]) for file in (worker.found("files") or {}).get("files", ())]
     stages = (loader.census or {}).get("stages", [])
     facts = [f"{worker.name.capitalize()} took {words.size(taken)} once it began to iterate."]
-    if read >= _LEAST_READ and worker.hooked:
+    if read >= _LEAST_READ and worker.seen_inside:
         facts.append(
             f"It had read {words.size(read)} by the time it had made {words.count(nearly_full.fetched, 'batch')}."
         )
@@ -59,14 +59,18 @@ def buffering(
         facts.append(f"Arrow's pool, where decoded input waits, held up to {words.size(pool)}.")
     if buffer is not None:
         facts.append(
-            f"`{buffer['path']}` holds {words.count(buffer['length'] or 1, 'item')}, about {words.size(buffer['bytes'])}."
+            f"`{buffer['path']}` holds {words.count(buffer['length'] or 1, 'item')}, "
+            f"about {words.size(buffer['bytes'])}."
         )
         culprit, advice = buffer["path"], "Make that buffer smaller, or fill it before samples are decoded."
     elif len(files) > 1:
         mixers = [stage for stage in stages if "shuffl" in stage.lower()]
         culprit = f"{len(files)} files read at once{' to shuffle' * bool(mixers)}: {words.listing(sorted(files))}"
         facts.append(f"It has {len(files)} files open at once" + (f", under the stage {mixers[0]}." if mixers else "."))
-        advice = "Read fewer files at once: in Hugging Face datasets, `shuffle(max_buffer_input_shards=1)`, which changes the order."
+        advice = (
+            "Read fewer files at once: "
+            "in Hugging Face datasets, `shuffle(max_buffer_input_shards=1)`, which changes the order."
+        )
     else:
         culprit, advice = next(iter(files), None), "Read in smaller pieces, such as one row group at a time."
     where = (
@@ -79,7 +83,10 @@ def buffering(
         else ""
     )
     workers = loader.settings["num_workers"]
-    outlook = f"That is {words.size(taken * workers)} for {words.count(workers, 'worker')}. It follows the size of what is read at once, not the length of the job."
+    outlook = (
+        f"That is {words.size(taken * workers)} for {words.count(workers, 'worker')}. "
+        "It follows the size of what is read at once, not the length of the job."
+    )
     outlook += f"{sizing.fit_sentence(evidence, loader, peak.private)} {advice}"
     summary = f"Each worker reads ahead and holds {words.size(taken)}{where}."
     # The toggle applies to Parquet alone, so it is offered only where one is open.

@@ -44,7 +44,10 @@ def _shared(loader: Loader, files: list[MovedFile], owners: dict[str, str]) -> F
         facts.append(
             "The census did not find who holds the file. Native code in the trainer reading it would look the same."
         )
-    outlook = "Some samples will be wrong or fail to decode, often silently, unless a lock between processes guards each read. Open the file in each worker."
+    outlook = (
+        "Some samples will be wrong or fail to decode, often silently, unless a "
+        "lock between processes guards each read. Open the file in each worker."
+    )
     culprit = ", ".join(list(dict.fromkeys(names))[:3])
     return Finding(
         "shared-handle",
@@ -107,5 +110,8 @@ def _duplicated(loader: Loader, first: int, second: int, common: int, size: int)
     else:
         culprit = f"{loader.settings['dataset']}.__getitem__"
         summary = f"`{culprit}` gives the same samples in each worker, although their indices differ."
-        outlook = "A random generator that the dataset owns is the usual reason: each worker gets a copy in the same state. Seed it from `get_worker_info().seed`."
+        outlook = (
+            "A random generator that the dataset owns is the usual reason: "
+            "each worker gets a copy in the same state. Seed it from `get_worker_info().seed`."
+        )
     return Finding("duplicate-samples", "critical", culprit, summary, facts, (), outlook, loader.number, loader.rank)

@@ -1,0 +1,146 @@
+"""The rules on synthetic series with noise and gaps."""
+
+import itertools
+import math
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from loaderscope.diagnosis import rules
+from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Series, Vitals
+from loaderscope.diagnosis.finding import Finding, ranked
+from loaderscope.diagnosis.forecast import Driver, forecast
+from loaderscope.records import GAP, NodeRow, PaceRow, ProcessRow
+from loaderscope.words import GIB, MIB
+
+SETTINGS = {"dataset": "Data", "iterable": False, "num_workers": 1, "batch_size": 1, "prefetch_factor": 2}
+SETTINGS |= {"persistent_workers": True, "shuffled": True, "start_method": "fork"}
+LIMIT = 64 * GIB
+seeds, lengths = st.integers(0, 2**32), st.sampled_from([60, 600, 86_400])
+few = settings(max_examples=25)
+
+
+def play(memory, seconds, seed, *, freed=0.0, steps=120):
+    """Judge a trainer whose memory follows `memory(share of the time)`. Yields the findings and forecast each time."""
+    rng = random.Random(seed)
+    trainer = Member(0, 1, 0, "trainer", 0, hooked=True)
+    evidence = Evidence(trainers=[trainer])
+    for step in range(1, steps + 1):
+        evidence.now, grown = seconds * step / steps, memory(step / steps)
+        size = GAP if rng.random() < 0.1 else GIB + grown + rng.gauss(0, MIB)
+        trainer.rows.add(ProcessRow(evidence.now, 0, anonymous=size, fetched=step * 10))
+        trainer.vitals.add(Vitals(evidence.now, size, grown * (1 - freed), grown * freed))
+        trainer.record("census", evidence.now, {"holders": [], "files": {}})
+        if math.isfinite(size):
+            evidence.node.add(NodeRow(evidence.now, size, limit=LIMIT))
+        findings, _, outlook = rules.judge(evidence)
+        yield findings, outlook
+
+
+def warnings(findings):
+    return [finding.cause for finding in findings if finding.severity != "note"]
+
+
+@few
+@given(seeds, st.sampled_from([60, 600]), st.integers(300, 8000), st.sampled_from([0.0, 0.9]))
+def test_steady_growth_is_found_stays_found_and_is_forecast(seed, seconds, mebibytes, freed):
+    history = list(play(lambda share: share * mebibytes * MIB, seconds, seed, freed=freed))
+    assert [causes for causes, _ in itertools.groupby(warnings(findings) for findings, _ in history)] == [
+        [],
+        ["allocator-retention" if freed else "main-leak"],
+    ]
+    outlook, truth = history[-1][1], (LIMIT - GIB - mebibytes * MIB) / (mebibytes * MIB / seconds)
+    assert 0.7 * truth < outlook.soonest < truth < outlook.latest < 1.4 * truth
+
+
+@few
+@given(seeds, lengths, st.integers(1, 4000), st.floats(0, 0.9))
+def test_a_step_is_never_a_leak(seed, seconds, mebibytes, when):
+    assert not any(findings for findings, _ in play(lambda share: (share > when) * mebibytes * MIB, seconds, seed))
+
+
+@few
+@given(seeds, lengths, st.integers(50, 4000), st.floats(0.02, 0.5))
+def test_a_cache_that_has_filled_ends_quiet(seed, seconds, mebibytes, full_at):
+    *_, (findings, outlook) = play(lambda share: min(1, share / full_at) * mebibytes * MIB, seconds, seed)
+    assert (warnings(findings), outlook.soonest) == ([], None)
+
+
+@few
+@given(seeds, lengths, st.integers(50, 4000), st.floats(3, 15))
+def test_a_sawtooth_ends_quiet(seed, seconds, mebibytes, teeth):
+    *_, (findings, _) = play(lambda share: share * teeth % 1 * mebibytes * MIB, seconds, seed)
+    assert warnings(findings) == []
+
+
+@few
+@given(seeds, st.integers(500, 4000))
+def test_a_leak_after_a_large_warm_up_has_its_own_rate(seed, mebibytes):
+    *_, (findings, outlook) = play(lambda share: min(1, share * 10) * 8 * GIB + share * mebibytes * MIB, 600, seed)
+    assert warnings(findings) == ["main-leak"]
+    assert outlook.soonest < (LIMIT - 9 * GIB - mebibytes * MIB) / (mebibytes * MIB / 600) < outlook.latest
+
+
+def test_nothing_measured_is_nothing_found():
+    assert not any(findings for findings, _ in play(lambda share: GAP, 60, 0))
+
+
+def starving(cores, private, workers):
+    trainer = Member(0, 1, 0, "trainer", 0, hooked=True)
+    loader = Loader(0, 0, 0, trainer, SETTINGS | {"num_workers": workers})
+    for number in range(workers):
+        loader.workers.append(Member(number + 1, 2, 0, "worker", 0, loader, number, hooked=True))
+        loader.workers[-1].rows.add(ProcessRow(9, number + 1, private=private))
+    loader.pace.extend(PaceRow(second, 0, 1, 10, 9, 0.9, 0.9, 0.1, 0.5, 0, 0.1, 0.1, 0.1) for second in range(10))
+    evidence = Evidence(now=10, trainers=[trainer], loaders=[loader])
+    evidence.node.add(NodeRow(10, GIB + private * workers, limit=LIMIT, cores=cores))
+    return evidence
+
+
+@given(st.integers(1, 128), st.integers(10, 6000), st.integers(1, 8))
+def test_more_workers_are_advised_only_within_cores_and_memory(cores, mebibytes, workers):
+    (finding,) = rules.judge(starving(cores, mebibytes * MIB, workers))[0]
+    assert finding.cause == "input-bound"
+    for advised in (int(fix.removeprefix("workers=")) for fix in finding.fixes):
+        assert workers < advised <= cores
+        assert GIB + advised * mebibytes * MIB < LIMIT
+        assert "more memory" in finding.outlook
+
+
+@pytest.mark.parametrize(
+    ("slowest", "waited", "hangs"), [(0.1, 10, False), (0.1, 25, True), (20, 60, False), (20, 120, True)]
+)
+def test_patience_grows_with_the_slowest_batch_so_far(slowest, waited, hangs):
+    evidence = starving(2, MIB, 1)
+    (loader,) = evidence.loaders
+    loader.received, loader.slowest_wait, loader.waiting_since, evidence.now = 100, slowest, 10, 10 + waited
+    assert ("worker-hang" in warnings(rules.judge(evidence)[0])) == hangs
+    loader.received, loader.waiting_since = 101, None
+    assert "worker-hang" not in warnings(rules.judge(evidence)[0])
+
+
+def test_growth_that_slows_reaches_the_limit_later_than_a_line_or_never():
+    node = NodeRow(0, GIB, limit=2 * GIB)
+    slowing = forecast([Driver(MIB, 2 * GIB, slows=True, doubt=1)], node)
+    assert slowing.soonest == pytest.approx(2048 * math.log(2), rel=0.01)
+    assert forecast([Driver(MIB, GIB / 2, slows=True)], node) == (None, None, 1.5 * GIB)
+
+
+def test_a_kill_ranks_below_a_leak_only_when_memory_ran_out():
+    killed, leak, near = (
+        Finding(cause, "critical", None, "") for cause in ("worker-killed", "worker-leak", "near-limit")
+    )
+    assert ranked([leak, killed]) == [killed, leak]
+    assert ranked([near, killed, leak]) == [leak, killed, near]
+
+
+@given(st.integers(1, 20_000))
+def test_a_series_is_bounded_even_and_keeps_both_ends(count):
+    series = Series(32)
+    for number in range(count):
+        series.add(number)
+    assert (series.items[0], series.items[-1]) == (0, count - 1)
+    assert min(count, 16) <= len(series.items) <= 34
+    assert max((b - a for a, b in itertools.pairwise(series.items)), default=0) <= max(1, count / 7)
