@@ -11,8 +11,11 @@ from loaderscope.store.reader import RunFolder
 
 if TYPE_CHECKING:
     import pandas as pd
+    from bokeh.plotting import figure
 
     from loaderscope.diagnosis.finding import Finding
+    from loaderscope.flamegraph.api import Flame
+    from loaderscope.flamegraph.stacks import Stacks
 
 
 class Run:
@@ -59,6 +62,35 @@ class Run:
 
         self._folder.refresh()
         return findings_of(self._folder)
+
+    def flame(
+        self,
+        worker: int | None = 0,
+        seconds: float = 5,
+        *,
+        loader: int | None = None,
+        rank: int | None = None,
+        native: bool = False,
+        python_allocators: bool = False,
+    ) -> Flame:
+        """Capture a live worker's allocations with memray, or the trainer's for `worker=None`."""
+        from loaderscope.flamegraph.api import flame
+
+        return flame(
+            self._folder, worker, seconds, loader=loader, rank=rank, native=native, python_allocators=python_allocators
+        )
+
+    def stacks(self) -> Stacks:
+        """What the trainer and every worker are doing now."""
+        from loaderscope.flamegraph.stacks import stacks
+
+        return stacks(self._folder)
+
+    def figures(self) -> dict[str, figure]:
+        """The page's plots as Bokeh figures, by name."""
+        from loaderscope.charts.figures import figures
+
+        return figures(self._folder)
 
     def stop(self) -> None:
         """Stop watching. It does nothing to a run that this process did not start."""

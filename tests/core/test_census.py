@@ -85,7 +85,8 @@ def test_no_code_of_the_users_runs():
         array,
     ]
     plain.many = [kinds[0]() for _ in range(100)]
-    assert len(holders(plain)) == len(holders(plain, growth=True)) >= 5
+    assert len(holders(plain)) == 5
+    assert set(holders(plain, growth=True)) >= set(holders(plain))
     assert digest([plain.many[0], plain.parts[0]]) is not None
     assert calls == []
 

@@ -39,10 +39,11 @@ class Subclass(DataLoader):
 
 def main():
     random.seed(0), np.random.seed(0), torch.manual_seed(0)
+    kept = {"persistent_workers": True, "num_workers": 1}
     loaders = [
         DataLoader(Noisy(), batch_size=4, shuffle=True, num_workers=2, multiprocessing_context="fork"),
-        DataLoader(Noisy(), batch_size=4, shuffle=True, num_workers=1, multiprocessing_context="spawn", persistent_workers=True),
-        DataLoader(Stream(), batch_size=4, num_workers=1, multiprocessing_context="forkserver", persistent_workers=True),
+        DataLoader(Noisy(), batch_size=4, shuffle=True, multiprocessing_context="spawn", **kept),
+        DataLoader(Stream(), batch_size=4, multiprocessing_context="forkserver", **kept),
         DataLoader(Batched(), batch_size=4, shuffle=True),
         DataLoader(Stream(), batch_size=4, num_workers=2, multiprocessing_context="fork"),
         Subclass(Noisy()),
@@ -52,8 +53,8 @@ def main():
         for batches in zip(*loaders):
             digest.update(repr([batch.tolist() for batch in batches]).encode())
     states = [random.random(), np.random.rand(), torch.rand(1).item()]
-    heavy = [name for name in sys.modules if name.startswith(("memray", "pandas", "panel", "loaderscope.fixes", "loaderscope.sandbox"))]
-    print(json.dumps([digest.hexdigest(), states, len(loaders[0]), isinstance(loaders[5], DataLoader), heavy]))
+    heavy = {"memray", "pandas", "panel", "loaderscope.fixes", "loaderscope.sandbox"} & set(sys.modules)
+    print(json.dumps([digest.hexdigest(), states, len(loaders[0]), isinstance(loaders[5], DataLoader), sorted(heavy)]))
 
 if __name__ == "__main__":
     with __import__("loaderscope").watch(sys.argv[1]) if sys.argv[1:] else contextlib.nullcontext():

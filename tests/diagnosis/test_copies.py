@@ -2,6 +2,7 @@
 
 import pytest
 
+from loaderscope.collector import procfs
 from loaderscope.store import requests
 from loaderscope.words import MIB
 
@@ -75,8 +76,6 @@ def test_a_census_of_ten_million_items_copies_next_to_nothing(tmp_path):
     for _ in until_stopped(range(10**6)):
         pass
     """
-    from loaderscope.collector import procfs
-
     with Job(tmp_path, script) as job:
         job.wait_for(lambda: job.stdout)
         worker, node = job.workers()[0], job.run.nodes[0]
@@ -143,7 +142,7 @@ def test_page_cache_is_a_note_unless_a_scheduler_may_count_it(tmp_path, environm
         def __len__(self):
             return 10**6
         def __getitem__(self, index):
-            return self.features[index % 256, ::4096].sum()
+            return int(self.features[index % 256, ::4096].sum())
 
     for _ in until_stopped(DataLoader(Data(), batch_size=16, shuffle=True, num_workers=2)):
         pass

@@ -20,6 +20,7 @@ _LEAST = 28 * MIB
 _LEAST_UNEXPLAINED = 192 * MIB
 """A full garbage collection alone copies about 100 MiB of the interpreter's own objects."""
 _LEAST_SPAWNED = 48 * MIB
+_NEEDS_HOOK = "Start the job with `loaderscope run` to prove it and name the container."
 Said = Iterator[Verdict | Probe | Driver]
 
 
@@ -59,7 +60,9 @@ def on_write(evidence: Evidence) -> Said:
         if copied >= _LEAST and explained >= max(_SUSPICIOUS, copied / 5):
             yield from _proven(evidence, loader, worker, copies)
         elif copied >= (_LEAST_UNEXPLAINED if worker.seen_inside else _LEAST) and not heap_of(worker).used > 0.4:
-            yield Verdict(("copy", loader.key), _suspected(evidence, loader, worker))
+            yield Verdict(("copy", loader.key), _suspected(loader, worker))
+        elif not worker.seen_inside and ("copy", loader.key) not in evidence.standing:
+            yield from _copied_before_attaching(evidence, loader, worker)
 
 
 def _copies(worker: Member, loader: Loader) -> list[Copy]:
@@ -126,7 +129,7 @@ def _course(loader: Loader, worker: Member, share: float) -> tuple[float, float]
     return max(share, 1 - left**lifetimes), -math.log(left) / age * left
 
 
-def _suspected(evidence: Evidence, loader: Loader, worker: Member) -> Finding:
+def _suspected(loader: Loader, worker: Member) -> Finding:
     copied = words.size(_copied(worker))
     summary = f"The workers are probably copying Python objects that they inherited: {copied} in {worker.name} so far."
     facts = [
@@ -135,11 +138,26 @@ def _suspected(evidence: Evidence, loader: Loader, worker: Member) -> Finding:
     ]
     settle = f"`loaderscope flame --worker {worker.worker}` tells them apart: copying allocates nothing."
     if not worker.seen_inside:
-        settle = "Start the job with `loaderscope run` to prove it and name the container."
+        settle = _NEEDS_HOOK
     outlook = f"It cannot exceed the {words.size(worker.last.inherited)} that each still shares. {settle}"
     return Finding(
         "copy-on-write", "warning", None, summary, tuple(facts), ("pack-lists",), outlook, loader.number, loader.rank
     )
+
+
+def _copied_before_attaching(evidence: Evidence, loader: Loader, worker: Member) -> Said:
+    held = min(sizing.private_of_workers(loader), default=0)
+    is_settled = evidence.now - worker.started > 5 and ("growth", loader.key) not in evidence.standing
+    if is_settled and held >= _LEAST_UNEXPLAINED and worker.last.anonymous <= 1.1 * loader.trainer.last.anonymous:
+        summary = f"Each worker holds {words.size(held)} or more of private memory, perhaps copied from the trainer."
+        facts = (
+            "It was private before loaderscope attached, and no worker is larger than the trainer.",
+            "A cache or a buffer in each worker would look the same.",
+        )
+        where = (loader.number, loader.rank)
+        yield Verdict(
+            ("copy", loader.key), Finding("copy-on-write", "note", None, summary, facts, (), _NEEDS_HOOK, *where)
+        )
 
 
 def on_spawn(evidence: Evidence) -> Said:

@@ -10,7 +10,7 @@ from loaderscope import words
 from loaderscope.diagnosis.evidence import Evidence, Loader, MovedFile, Probe, Verdict
 from loaderscope.diagnosis.finding import Finding
 
-_FEWEST_MOVES = 2
+_FEWEST_MOVES, _FEWEST_UNOWNED_MOVES = 2, 5
 _FEWEST_SAMPLES = 16
 _FEWEST_COMMON = 12
 
@@ -21,12 +21,16 @@ def shared_handles(evidence: Evidence) -> Iterator[Verdict | Probe]:
         owners = census["numbers"] | census["files"]
         moved = [file for file in loader.moved_files.values() if file.moves >= _FEWEST_MOVES]
         owned = [file for file in moved if str(file.descriptor) in owners]
-        if moved and not owned:
+        if not loader.trainer.hooked:
+            owned = [file for file in moved if file.moves >= _FEWEST_UNOWNED_MOVES]
+        elif moved and not owned:
             # The dataset does not seem to hold the file, so the trainer may be reading it for itself.
             yield Probe("census", loader.trainer, again=False)
             trainers = loader.trainer.found("census")
             owned = [
-                file for file in moved if trainers and str(file.descriptor) not in trainers["files"] and file.moves > 4
+                file
+                for file in moved
+                if trainers and str(file.descriptor) not in trainers["files"] and file.moves >= _FEWEST_UNOWNED_MOVES
             ]
         if owned:
             yield Verdict(("handle", loader.key), _shared(loader, owned, owners))
@@ -40,10 +44,9 @@ def _shared(loader: Loader, files: list[MovedFile], owners: dict[str, str]) -> F
     )
     facts = [f"The trainer's offset in {file.path} moved while the workers were reading." for file in files[:3]]
     facts.append("The workers' offsets move with it, so one worker's seek can land between another's seek and read.")
-    if str(files[0].descriptor) not in owners:
-        facts.append(
-            "The census did not find who holds the file. Native code in the trainer reading it would look the same."
-        )
+    is_owned = str(files[0].descriptor) in owners
+    if not is_owned:
+        facts.append("Who holds the file is unknown. The trainer reading it for itself would look the same.")
     outlook = (
         "Some samples will be wrong or fail to decode, often silently, unless a "
         "lock between processes guards each read. Open the file in each worker."
@@ -51,7 +54,7 @@ def _shared(loader: Loader, files: list[MovedFile], owners: dict[str, str]) -> F
     culprit = ", ".join(list(dict.fromkeys(names))[:3])
     return Finding(
         "shared-handle",
-        "critical",
+        "critical" if is_owned else "warning",
         culprit,
         summary,
         tuple(facts),
