@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import html
 import re
 from collections.abc import Iterable, Sequence
 from importlib import resources
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from loaderscope import words
 
@@ -16,20 +17,27 @@ _QUOTED = re.compile(r"`([^`]+)`")
 
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:
     """`tag("p", "a < b", class_="muted", data_action="open")`. A child or attribute that is None is left out."""
-    listed = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{escape(words.printable(str(value)))}"'
+    listed = attributes and "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{html.escape(words.printable(str(value)))}"'
         for key, value in attributes.items()
         if value is not None
     )
-    return Markup(f"<{name}{listed}>{join(children)}</{name}>")
+    return Markup(f"<{name}{listed or ''}>{_joined(children)}</{name}>")
 
 
 def join(children: Iterable[object]) -> Markup:
-    return Markup("".join(_escaped(child) for child in children if child is not None))
+    return Markup(_joined(children))
+
+
+def _joined(children: Iterable[object]) -> str:
+    return "".join([_escaped(child) for child in children if child is not None])
 
 
 def _escaped(child: object) -> str:
-    return child if isinstance(child, Markup) else escape("\n".join(map(words.printable, str(child).split("\n"))))
+    if isinstance(child, Markup):
+        return child
+    text = str(child)
+    return html.escape(text if text.isprintable() else "\n".join(map(words.printable, text.split("\n"))))
 
 
 def sentence(text: str) -> Markup:
@@ -53,7 +61,7 @@ def button(label: object, action: str, *, primary: bool = False, hint: str | Non
 
 
 def row(cells: Iterable[object], **attributes: object) -> Markup:
-    return tag("tr", *(tag("td", cell) for cell in cells), **attributes)
+    return tag("tr", Markup("".join([f"<td>{_joined([cell])}</td>" for cell in cells])), **attributes)
 
 
 def table(headings: Sequence[object], rows: Iterable[Markup], **attributes: object) -> Markup:

@@ -27,7 +27,10 @@ def workers(scope: Scope, grid: SeatGrid) -> dict[str, Picture]:
     lines = []
     for index in [*drawn, *range(len(numbered), len(grid.seats))]:
         seat = grid.seats[index]
-        width = 2 if scope.worker is None else 3.5 if seat.worker == scope.worker else 1
+        # Workers often grow alike. The first is the widest, so that it shows from under the others.
+        width = 3.5 if index == 0 and 1 < len(numbered) <= 4 else 1.8
+        if scope.worker is not None:
+            width = 3.5 if seat.worker == scope.worker else 1
         if seat.label == "trainer":
             why = "The training process. Its private memory also rises when workers copy its pages or exit."
             lines.append(Line(seat.label, why, seat.colour, values[index], "dashed", 1.5))

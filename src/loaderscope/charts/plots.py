@@ -12,8 +12,11 @@ from bokeh.models import (
     CustomJS,
     GlyphRenderer,
     HoverTool,
+    Line,
     LinearColorMapper,
     Range1d,
+    Scatter,
+    VStrip,
     WheelZoomTool,
 )
 from bokeh.palettes import Viridis256
@@ -85,15 +88,18 @@ class Plot:
             background_fill_alpha=0,
             border_fill_alpha=0,
             outline_line_color=None,
+            css_variables={"--bokeh-font-size": "12px"},
         )
         for axis in plot.axis:
             axis.update(axis_line_alpha=0, major_tick_line_alpha=0, minor_tick_line_alpha=0)
         plot.xaxis[0].update(ticker=axes.time_ticker(), formatter=axes.time_ticks())
         plot.xgrid.visible = False
         plot.extra_y_ranges = {"marks": Range1d(0, 1)}
-        marked: dict[str, Any] = {"source": board.marks, "y_range_name": "marks", "color": "colour"}
-        plot.vstrip("time", "until", fill_alpha=0.15, line_alpha="alpha", level="annotation", **marked)
-        symbols = plot.scatter("time", 0.97, marker="marker", size=7, line_width=1.5, level="annotation", **marked)
+        colours: dict[str, Any] = {"fill_color": "colour", "line_color": "colour"}
+        strips = VStrip(x0="time", x1="until", fill_alpha=0.15, line_alpha="alpha", **colours)
+        shapes = Scatter(x="time", y=0.97, marker="marker", size=7, line_width=1.5, **colours)
+        plot.add_glyph(board.marks, strips, y_range_name="marks", level="annotation")
+        symbols = plot.add_glyph(board.marks, shapes, y_range_name="marks", level="annotation")
         plot.add_tools(HoverTool(renderers=[symbols], tooltips="@text", attachment="below"))
 
     def show(self, picture: Picture) -> None:
@@ -113,7 +119,7 @@ class LinePlot(Plot):
         self._band: ColumnDataSource | None = None
         self._styles: list[tuple[str, str, str, float]] = []
         self._value = axes.hover(picture.unit)
-        anchor = plot.line("time", 0.5, source=self.source, y_range_name="marks", line_alpha=0)
+        anchor = plot.add_glyph(self.source, Line(x="time", y=0.5, line_alpha=0), y_range_name="marks")
         self._hover = HoverTool(renderers=[anchor], mode="vline", formatters={"@time": axes.time_hover()})
         plot.add_tools(self._hover)
 
@@ -136,7 +142,9 @@ class LinePlot(Plot):
         self._styles = styles
         for index, (_, colour, dash, width) in enumerate(styles):
             if index == len(self.lines):
-                self.lines.append(self.figure.line("time", f"line{index}", source=self.source, line_join="round"))
+                self.lines.append(
+                    self.figure.add_glyph(self.source, Line(x="time", y=f"line{index}", line_join="round"))
+                )
             self.lines[index].glyph.update(line_color=colour, line_dash=dash, line_width=width)
         rows = [(style[0], f"@line{index}{{custom}}") for index, style in enumerate(styles)]
         formatters = {**self._hover.formatters, **{f"@line{index}": self._value for index in range(len(styles))}}

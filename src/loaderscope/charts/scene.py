@@ -13,7 +13,7 @@ from loaderscope.charts.scope import Scope, whole_span
 from loaderscope.records import Table
 from loaderscope.store.tables import Rows
 
-ORDER = ("workers", "total", "heat", "wait", "throughput", "step", "gpu", "gpu_memory", "reads", "heap")
+ORDER = ("workers", "total", "heat", "wait", "gpu", "throughput", "step", "gpu_memory", "reads", "heap")
 POINTS = 700
 _MOST_PROCESS_ROWS, _MOST_ROWS = 120_000, 20_000
 _SHORTEST_LIVE_SPAN = 30
@@ -24,6 +24,7 @@ class Scene:
     start: float
     end: float
     pictures: dict[str, Picture]
+    """In the order of the page, where those with nothing to show come last."""
     marks: Marks
 
 
@@ -62,5 +63,6 @@ def between(scope: Scope, start: float, end: float, points: int = POINTS) -> Sce
         "reads": speed.reads(grid),
         "heap": memory.heap(scope, grid),
     }
-    ordered = {name: pictures[name] for name in ORDER if name in pictures}
+    listed = sorted((name for name in ORDER if name in pictures), key=lambda name: pictures[name].is_empty)
+    ordered = {name: pictures[name] for name in listed}
     return Scene(start, end, ordered, marks(scope, seats, start, end))

@@ -35,7 +35,8 @@ def throughput(scope: Scope, pace: Rows, seconds_per_point: float) -> Picture:
         Line("batches a second", glossary.THROUGHPUT, palette.BLUE, bins.ratio(pace["batches"], pace["seconds"])),
         Line("not ready in time", unready, palette.ORANGE, bins.ratio(pace["unready"], pace["seconds"]), width=1.5),
     ]
-    return Picture("Throughput", glossary.THROUGHPUT, "rate", bins.time, lines, gap=scope.why_no_batches())
+    note = scope.node.gaps.get("batches", "")
+    return Picture("Throughput", glossary.THROUGHPUT, "rate", bins.time, lines, note=note, gap=scope.why_no_batches())
 
 
 def reads(grid: SeatGrid) -> Picture:
@@ -77,6 +78,6 @@ def gpus(node: NodeFolder, rows: Rows, seconds_per_point: float) -> dict[str, Pi
     if is_measured(rows["memory_used"]):
         ours = "The most that this job's processes hold on one GPU."
         used.append(Line("this job", ours, palette.GREY, bins.peak(rows["job_memory"]), "dashed", 1.5))
-        note = f"Of {words.size(highest(rows['memory_size']))}. {node.gaps.get('gpu processes', '')}".strip()
+        note = f"A GPU holds {words.size(highest(rows['memory_size']))}. {node.gaps.get('gpu processes', '')}".strip()
         pictures["gpu_memory"] = Picture("GPU memory", glossary.GPU_MEMORY, "bytes", bins.time, used, note=note)
     return pictures

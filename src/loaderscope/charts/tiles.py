@@ -47,7 +47,7 @@ def tiles(scope: Scope) -> Markup:
 
 
 def _drawn(title: str, hint: str, tile: Tile) -> Markup:
-    meter = None if tile.share is None else tag("i", style=f"width: {min(tile.share, 1):.0%}", class_="meter")
+    meter = None if tile.share is None else tag("i", style=f"--share: {min(tile.share, 1):.0%}", class_="meter")
     parts = [tag("div", term(title, hint), class_="name"), tag("div", tile.value, class_="value")]
     return tag(
         "div", *parts, tag("div", tile.detail, class_="detail", title=tile.detail), meter, class_=f"tile {tile.tone}"
@@ -79,7 +79,9 @@ def outlook(node: NodeFolder, rows: Rows) -> Tile:
         return Tile(late if late.split()[0] == early else f"{early}–{late}", "at this pace", tone)
     if math.isfinite(plateau):
         return Tile("Levels off", f"near {words.size(plateau)}")
-    return Tile("Not in sight", "no lasting growth found so far")
+    if np.isnan(rows["limit"][-1] + rows["total"][-1]):
+        return Tile(_DASH, "the total or the limit is unknown")
+    return Tile("Not in sight", "no growth is forecast so far")
 
 
 def _no_batches(scope: Scope) -> Tile:

@@ -36,7 +36,7 @@ def verdict(run: RunFolder, findings: list[Finding], *, interactive: bool) -> Ma
         cards.insert(0, _without_warnings(run))
     if any(node.info["mode"] == "attach" for node in run.nodes):
         cards.append(notice(NEEDS_THE_HOOK))
-    for what in ("findings", "disk", "batches"):
+    for what in ("findings", "disk"):
         cards += [notice(why, "warning") for why in {node.gaps[what] for node in run.nodes[:64] if what in node.gaps}]
     return tag("div", *cards, class_="verdict")
 
@@ -50,6 +50,8 @@ def _without_warnings(run: RunFolder) -> Markup:
         return notice(
             f"{ended}. Nothing was found wrong with its loaders before that. See the job's output.", "warning"
         )
+    if missed := next((node.gaps["batches"] for node in run.nodes if "batches" in node.gaps), None):
+        return notice(f"Nothing was found wrong, but not everything was seen. {missed}")
     if run.status == "finished":
         return tag("div", tag("strong", "Nothing was found wrong."), " The job has finished.", class_="notice good")
     watching = " Still watching for growing memory, stalls and slow input."

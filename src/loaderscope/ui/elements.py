@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from importlib import resources
 from typing import Any
 
+import panel as pn
 import panel_material_ui as pmui
 import param
 from panel.custom import JSComponent
@@ -40,7 +42,12 @@ class Html(JSComponent):  # type: ignore[misc]
 
     def _handle_msg(self, action: object) -> None:
         if self._on_action is not None and isinstance(action, str):
-            self._on_action(action)
+            act = functools.partial(self._on_action, action)
+            # Panel drops what changes while the browser is still drawing the page.
+            if pn.state.loaded:
+                act()
+            else:
+                pn.state.onload(act)
 
 
 class Frame(JSComponent):  # type: ignore[misc]

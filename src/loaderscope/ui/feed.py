@@ -16,7 +16,7 @@ from loaderscope.store.reader import RunFolder
 
 Value = TypeVar("Value")
 _FRESH_SECONDS = 0.4
-_SHARE_OF_A_CORE = 0.012
+_SHARE_OF_A_CORE = 0.02
 _LONGEST_HOLD = 30.0
 _UNUSED_SECONDS = 5.0
 _feeds: weakref.WeakValueDictionary[Path, Feed] = weakref.WeakValueDictionary()

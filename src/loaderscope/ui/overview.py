@@ -2,36 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import panel as pn
-from bokeh.events import DoubleTap, RangesUpdate
 
 from loaderscope.charts import captions, scene, tables, tiles, verdict
 from loaderscope.charts.markup import button, tag
-from loaderscope.charts.plots import Board
 from loaderscope.charts.scene import Scene
 from loaderscope.charts.scope import Scope
+from loaderscope.ui.cards import Cards
 from loaderscope.ui.context import Context
 from loaderscope.ui.elements import Html
 from loaderscope.ui.feed import Feed
 
-_GRID = {"display": "grid", "gap": "10px", "grid-template-columns": "repeat(auto-fit, minmax(max(380px, 40%), 1fr))"}
-_CARD = {"border": "1px solid rgba(138, 145, 156, 0.3)", "border-radius": "8px", "min-width": "0", "height": "100%"}
 _ZOOM_SETTLES_MS = 60
 
 
-class _Card:
-    def __init__(self) -> None:
-        self.caption, self.footnote = Html(), Html()
-        self.plot = pn.pane.Bokeh(sizing_mode="stretch_width", margin=0, autodispatch=False)
-        self.view = pn.Column(self.caption, self.plot, self.footnote, sizing_mode="stretch_width", styles=_CARD)
-
-
 class Overview:
-    def __init__(self, context: Context, feed: Feed, on_action: Callable[[str], None]) -> None:
-        self._context, self._feed = context, feed
+    def __init__(
+        self, context: Context, feed: Feed, on_action: Callable[[str], None], changed: Callable[[], None]
+    ) -> None:
+        self._context, self._feed, self._changed = context, feed, changed
         self.scope: Scope | None = None
         self.window: float | None = None
         self.is_paused = False
@@ -39,29 +32,26 @@ class Overview:
         self._zoom_is_due = False
         self._scene: Scene | None = None
         self._drawn: object = None
-        self._board = Board()
-        self._cards = {name: _Card() for name in scene.ORDER}
+        self._cards = Cards(self._zoomed, self.zoom_out)
         self._verdict, self._tiles, self._ranks, self._keys, self._workers = (
             Html(on_action=on_action) for _ in range(5)
         )
-        self._grid = pn.Column(*(card.view for card in self._cards.values()), sizing_mode="stretch_width", styles=_GRID)
-        parts = (self._verdict, self._tiles, self._ranks, self._keys, self._grid, self._workers)
+        parts = (self._verdict, self._tiles, self._ranks, self._keys, self._cards.view, self._workers)
         self.view = pn.Column(*parts, sizing_mode="stretch_width", styles={"gap": "8px"})
 
     def tick(self) -> None:
         feed, scope, run = self._feed, self.scope, self._feed.run
         wanted = (scope, self.window, self._zoom)
-        if self.is_paused and wanted == self._drawn:
+        if self.is_paused and wanted == self._drawn and self._cards.is_complete:
             return
         self._drawn = wanted
         self._verdict.show(feed.kept("verdict", lambda: verdict.verdict(run, feed.findings(), interactive=True)))
-        self._grid.visible = scope is not None
         if scope is None:
             return
         self._tiles.show(feed.kept(("tiles", scope), lambda: tiles.tiles(scope)))
         ranks = feed.kept("ranks", lambda: tables.rank_rows(run, feed.findings()))
         self._ranks.visible = bool(ranks)
-        self._ranks.show(feed.kept(("ranks", scope, id(ranks)), lambda: tables.ranks(ranks, scope), 30))
+        self._ranks.show(feed.kept(("ranks", scope), lambda: tables.ranks(ranks, scope)))
         self._show_scene(self._scene_of(scope))
         self._workers.show(feed.kept(("workers", scope), lambda: _worker_section(scope)))
 
@@ -75,41 +65,29 @@ class Overview:
         return self._feed.kept((scope, window), lambda: scene.latest(scope, window), min(span, window or span) / 900)
 
     def _show_scene(self, shown: Scene) -> None:
-        if shown is self._scene:
+        if shown is self._scene and self._cards.is_complete:
             return
+        self._cards.show(shown, first_only=self._scene is None)
         self._scene = shown
-        self._board.show(shown)
-        for name, card in self._cards.items():
-            picture = shown.pictures.get(name)
-            card.view.visible = picture is not None
-            if picture is None:
-                continue
-            card.caption.show(captions.caption(picture))
-            card.footnote.show(captions.footnote(picture))
-            card.plot.visible = not picture.is_empty
-            if card.plot.object is None and name in self._board.plots:
-                figure = self._board.plots[name].figure
-                figure.on_event(RangesUpdate, self._zoomed)
-                figure.on_event(DoubleTap, self.zoom_out)
-                card.plot.object = figure
         zoom = button("Zoomed in: show all again", "unzoom") if self._zoom else captions.HOW_TO_ZOOM
         self._keys.show(tag("div", captions.mark_keys(shown.marks), tag("span", zoom, class_="zoom"), class_="keys"))
 
     def _zoomed(self, event: Any) -> None:
         if event.x0 is None or event.x1 is None or not 0 < event.x0 < event.x1 < 2**32 * 1000:
             return
-        self._zoom = (event.x0 / 1000, event.x1 / 1000)
+        # Rounded, so that the range is sent back: an update that crossed this event may have undone the zoom.
+        self._zoom = (math.floor(event.x0) / 1000, math.ceil(event.x1) / 1000)
         if not self._zoom_is_due:  # a wheel sends many events, and one reading serves them all
             self._zoom_is_due = True
-            self._context.document.add_timeout_callback(lambda: self._context.soon(self._settle), _ZOOM_SETTLES_MS)
+            self._context.document.add_timeout_callback(self._settle, _ZOOM_SETTLES_MS)
 
     def _settle(self) -> None:
         self._zoom_is_due = False
-        self.tick()
+        self._changed()
 
     def zoom_out(self) -> None:
         self._zoom = None
-        self._context.soon(self.tick)
+        self._changed()
 
 
 def _worker_section(scope: Scope) -> object:

@@ -53,7 +53,7 @@ class Page:
             self._picker,
             theme,
             sizing_mode="stretch_width",
-            height=44 if self._embedded else 52,
+            height=44 if self._embedded else 56,
             styles=line,
         )
         spacing = {"gap": "10px", "padding": "0 10px 10px" if self._embedded else "0 20px 20px"}
@@ -66,21 +66,39 @@ class Page:
             theme_config={mode: config | _COMMON for mode, config in _THEME.items()},
             sx=_NO_APP_BAR,
         )
-        self.tick()
-        self._document.add_periodic_callback(self.tick, _TICK_MS)
+        self._is_drawn = False
+        self._update()
+        pn.state.onload(self._drawn)
+        self._document.add_periodic_callback(self._tick_if_watched, _TICK_MS)
         self._document.on_session_destroyed(lambda session: self._leave())
 
+    def _drawn(self) -> None:
+        self._is_drawn = True
+        self.tick()
+
+    def _tick_if_watched(self) -> None:
+        """Nothing is sent to a viewer who has left, or has not taken the last update yet."""
+        connections = self._document.session_context.session._subscribed_connections
+        sockets = [connection._socket.ws_connection for connection in connections]
+        if any(socket is not None and not socket.stream.writing() for socket in sockets):
+            self.tick()
+
     def tick(self) -> None:
-        with set_curdoc(self._document):
-            try:
-                self._follow()
-                if self._tabs is not None:
-                    self._tabs.context.dark = self.view.dark_theme
-                    self._tabs.tick()
-                self._message.show(None if self._path else _STARTING if self._stage else _WAITING)
-            except LoaderscopeError as error:
-                self._message.show(notice(str(error), "critical"))
-            self._show_top()
+        # Panel drops what changes while the browser is still drawing the page. Held changes travel as one message.
+        if self._is_drawn:
+            with set_curdoc(self._document), pn.io.hold():
+                self._update()
+
+    def _update(self) -> None:
+        try:
+            self._follow()
+            if self._tabs is not None:
+                self._tabs.context.dark = self.view.dark_theme
+                self._tabs.tick()
+            self._message.show(None if self._path else _STARTING if self._stage else _WAITING)
+        except LoaderscopeError as error:
+            self._message.show(notice(str(error), "critical"))
+        self._show_top()
 
     def _follow(self) -> None:
         if self._stage is not None:
@@ -101,7 +119,6 @@ class Page:
             feed = feed_of(wanted)
             context = Context(feed.run, self._document, self._may_act, embedded=self._embedded)
             self._tabs = RunTabs(context, feed, self.tick)
-            self._tabs.tick()
             self._body.objects = [self._message, self._tabs.view]
 
     def _list_runs(self) -> list[Path]:

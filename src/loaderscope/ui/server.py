@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import errno
+import gc
 import logging
 import signal
 import socket
@@ -66,6 +67,7 @@ async def _serve(
     server = _bind(listen, port, address)
     server._tornado.add_handlers(".*", [(access.Strangers(token, key), access.Refusal)])
     server.start()
+    gc.freeze()  # Bokeh collects after each viewer, and need not walk all that was imported
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
-import importlib.util
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -19,12 +18,15 @@ from loaderscope.charts.scope import Scope
 from loaderscope.ui.context import Context, Tab
 from loaderscope.ui.elements import Html, choice, offer
 from loaderscope.ui.feed import Feed
+from loaderscope.ui.fixes_tab import FixesTab
+from loaderscope.ui.inspect_tab import InspectTab
 from loaderscope.ui.overview import Overview
 
 OVERVIEW, INSPECT, FIXES = NAMES = ("Overview", "Look inside", "Fixes")
 _WINDOWS = {"Whole run": 0, "Last minute": 60, "Last 5 min": 300, "Last 30 min": 1800, "Last 6 h": 21_600}
 _MOST_LOADERS = 200
-_LATER = {INSPECT: ("inspect_tab", "InspectTab"), FIXES: ("fixes_tab", "FixesTab")}
+_DIRECTORIES = re.compile(r"(?<!\S)/[^\s']*/(?=python[\d.]*\s|[^\s/]+\.py(?:\s|$))")
+"""Those of the interpreter and of the script, which say little and fill the line."""
 
 
 class RunTabs:
@@ -32,13 +34,22 @@ class RunTabs:
         self.context, self._feed, self._changed = context, feed, changed
         self.active = OVERVIEW
         self._chosen: Scope | None = None
-        self._overview = Overview(context, feed, self.act)
+        self._overview = Overview(context, feed, self.act, changed)
         self._tabs: dict[str, Any] = {OVERVIEW: self._overview}
         self._summary = Html(align="center", styles={"min-width": "0"})
         self._loader = choice("Loader", 230, self._choose_loader)
         self._window = choice("Time", 135, self._choose_window)
         offer(self._window, _WINDOWS, 0)
-        self._pause = pmui.Toggle(label="Pause", variant="outlined", size="small", width=84, margin=0, align="center")
+        self._pause = pmui.Toggle(
+            label="Pause",
+            variant="outlined",
+            size="small",
+            width=84,
+            height=36,
+            sx={"minHeight": 0, "py": 0},
+            margin=0,
+            align="center",
+        )
         self._pause.param.watch(self._toggle_pause, "value")
         bar = pn.Row(
             *(self._summary, self._loader, self._window, self._pause),
@@ -71,7 +82,11 @@ class RunTabs:
         command = self._feed.kept("command", lambda: run.command, 10)
         is_one = len(run.nodes) == 1 and len(scopes.ranks_of(run.nodes[0])) < 2
         where = None if scope is None or is_one else scope.node.host + ("" if rank is None else f", rank {rank}")
-        parts = [verdict.status_badge(run.status), where and tag("b", where), tag("code", command, title=command)]
+        parts = [
+            verdict.status_badge(run.status),
+            where and tag("b", where),
+            tag("code", _DIRECTORIES.sub("", command[:400], 2), title=command),
+        ]
         self._summary.show(tag("div", *parts, class_="summary"))
         loaders = [(key, each) for key, each in scope.node.loaders.items() if each["rank"] == rank] if scope else []
         listed = [
@@ -81,15 +96,13 @@ class RunTabs:
         ]
         labels = {words.printable(f"{each['number']}: {each['dataset'][:60]}"): key for key, each in listed}
         offer(self._loader, labels, scope and scope.loader)
+        self._pause.label = "Resume" if self._pause.value else "Pause"
         self._window.visible = self.active == OVERVIEW
         self._pause.visible = self.active == OVERVIEW and (run.status == "running" or self._pause.value)
 
     def open(self, name: str) -> None:
         if name not in self._tabs:
-            module, kind = _LATER[name]
-            if not importlib.util.find_spec(f"loaderscope.ui.{module}"):
-                return
-            self._tabs[name] = getattr(importlib.import_module(f"loaderscope.ui.{module}"), kind)(self.context)
+            self._tabs[name] = (InspectTab if name == INSPECT else FixesTab)(self.context)
             self.view.append(self._tabs[name].view)
         self.active = name
         for each, tab in self._tabs.items():
@@ -128,7 +141,6 @@ class RunTabs:
 
     def _toggle_pause(self, event: Any) -> None:
         self._overview.is_paused = event.new
-        self._pause.label = "Resume" if event.new else "Pause"
         self._changed()
 
 
