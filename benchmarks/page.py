@@ -135,10 +135,8 @@ def soak():
         for elapsed in (20, 40, 60, 80):
             page.wait_for_timeout(20_000)
             tools.send("HeapProfiler.collectGarbage")
-            browser = tools.send("Runtime.getHeapUsage")["usedSize"]
-            say(
-                f"after {elapsed} s: server {server.memory_info().rss / MIB:.0f} MiB, script heap {browser / MIB:.1f} MiB"
-            )
+            browser = tools.send("Runtime.getHeapUsage")["usedSize"] / MIB
+            say(f"after {elapsed} s: server {server.memory_info().rss / MIB:.0f} MiB, script heap {browser:.1f} MiB")
 
 
 PARTS = {

@@ -28,10 +28,10 @@ def generate(path, seconds=600, workers=2, nodes=1, batches_per_second=100, *, l
     """
     path, end = Path(path), math.floor(time.time())
     (path / "nodes").mkdir(parents=True)
-    files.write_object(path / "run.json", {"format": records.FORMAT, "created": end - seconds, "job": None})
     made = [GeneratedNode(path, n, end - seconds, end, workers, batches_per_second, **options) for n in range(nodes)]
     for node in made:
         node.write(live)
+    files.write_object(path / "run.json", {"format": records.FORMAT, "created": end - seconds, "job": None})
     return made
 
 
@@ -110,11 +110,21 @@ class GeneratedNode:
         hooked = np.nan if self.mode == "attach" else 1
         return {
             "process": np.where((key == 2) & (now > self.death), self.workers + 1, key),
-            **{"private": private, "inherited": 410 * MIB, "rss": private + 500 * MIB, "cache": 90 * MIB},
-            **{"anonymous": private + 410 * MIB, "pss": private, "pss_anonymous": private, "memory_age": 0},
-            **{"cpu": 0.5 + 0.3 * _noise(now + key), "descriptors": 31, "threads": 3},
-            **{"disk_read": (age + _noise(now) / 3) * 2 * MIB, "all_read": (age + _noise(now) / 3) * 3 * MIB},
-            **{"malloc_used": hooked * private * 0.8, "malloc_free": hooked * private * 0.1},
+            "private": private,
+            "inherited": 410 * MIB,
+            "rss": private + 500 * MIB,
+            "cache": 90 * MIB,
+            "anonymous": private + 410 * MIB,
+            "pss": private,
+            "pss_anonymous": private,
+            "memory_age": 0,
+            "cpu": 0.5 + 0.3 * _noise(now + key),
+            "descriptors": 31,
+            "threads": 3,
+            "disk_read": (age + _noise(now) / 3) * 2 * MIB,
+            "all_read": (age + _noise(now) / 3) * 3 * MIB,
+            "malloc_used": hooked * private * 0.8,
+            "malloc_free": hooked * private * 0.1,
             "fetched": hooked * np.floor(age * self.rate / np.where(key, self.workers, 1)),
         }
 
@@ -122,8 +132,14 @@ class GeneratedNode:
         private = self.private(now).sum(axis=1, keepdims=True) + 320 * MIB
         left = (self.limit - private) / (700 * MIB / self.seconds)
         return {
-            **{"total": private + 474 * MIB, "summed_rss": private + (self.workers + 1) * 500 * MIB, "diluted": 0},
-            **{"shared": 64 * MIB, "cache": GIB, "limit": self.limit, "cores": self.workers, "oom_kills": 0},
+            "total": private + 474 * MIB,
+            "summed_rss": private + (self.workers + 1) * 500 * MIB,
+            "diluted": 0,
+            "shared": 64 * MIB,
+            "cache": GIB,
+            "limit": self.limit,
+            "cores": self.workers,
+            "oom_kills": 0,
             **({"soonest": left * 0.85, "latest": left * 1.15} if self.findings else {}),
         }
 
@@ -136,17 +152,34 @@ class GeneratedNode:
         wait, step = (0.03 + 0.02 * _noise(now)) / self.rate, (0.93 + 0.04 * _noise(now + 1)) / self.rate
         batches = width * self.rate
         return {
-            **{"loader": 0, "seconds": width, "batches": batches, "unready": np.floor(batches * 0.02 * _noise(now))},
-            **{"waited": batches * wait, "starved": 0, "stepped": batches * step, "fetch": 0.02, "collate": 0.001},
-            **{"wait_p50": wait, "wait_p95": 3 * wait, "wait_p99": 9 * wait},
-            **{"step_p50": step, "step_p95": 1.2 * step, "step_p99": 1.6 * step},
+            "loader": 0,
+            "seconds": width,
+            "batches": batches,
+            "unready": np.floor(batches * 0.02 * _noise(now)),
+            "waited": batches * wait,
+            "starved": 0,
+            "stepped": batches * step,
+            "fetch": 0.02,
+            "collate": 0.001,
+            "wait_p50": wait,
+            "wait_p95": 3 * wait,
+            "wait_p99": 9 * wait,
+            "step_p50": step,
+            "step_p95": 1.2 * step,
+            "step_p99": 1.6 * step,
         }
 
     def _batch(self, now, width):
         index, pace = np.arange(self.rate), self._pace(now, width)
         return {
-            **{"time": now - 1 + (index + 1) / self.rate, "loader": 0, "worker": index % self.workers},
-            **{"ready": 1, "first": 0, "wait": pace["wait_p50"], "step": pace["step_p50"], "fetch": 0.02},
+            "time": now - 1 + (index + 1) / self.rate,
+            "loader": 0,
+            "worker": index % self.workers,
+            "ready": 1,
+            "first": 0,
+            "wait": pace["wait_p50"],
+            "step": pace["step_p50"],
+            "fetch": 0.02,
         }
 
     def _events(self, live):
@@ -164,9 +197,20 @@ class GeneratedNode:
         yield event("gpus", devices=devices) if devices else event("gap", what="gpu", why="This node has no GPU.")
         yield event(
             "loader",
-            **{"loader": 0, "rank": self.rank, "number": 0, "local": 0, "process": 0, "type": "DataLoader"},
-            **{"dataset": self.name, "created_at": f"{self.name}.py:31", "num_workers": self.workers, "batch_size": 64},
-            **{"iterable": False, "persistent_workers": True, "pin_memory": False, "shuffled": True},
+            loader=0,
+            rank=self.rank,
+            number=0,
+            local=0,
+            process=0,
+            type="DataLoader",
+            dataset=self.name,
+            created_at=f"{self.name}.py:31",
+            num_workers=self.workers,
+            batch_size=64,
+            iterable=False,
+            persistent_workers=True,
+            pin_memory=False,
+            shuffled=True,
         )
         yield from (process(key, key - 1 if key else None) for key in range(self.workers + 1))
         for epoch in range(EPOCHS if hooked else 0):

@@ -23,7 +23,8 @@ _HEAD = Markup(
 )
 _LAYOUT = """
 body { color: #1c2024; margin: 0; }
-main { display: grid; gap: 12px; grid-template-columns: minmax(0, 1fr); margin: auto; max-width: 1300px; padding: 20px; }
+main { display: grid; gap: 12px; grid-template-columns: minmax(0, 1fr); padding: 20px; }
+main { margin: auto; max-width: 1300px; }
 h1 { font-size: 22px; margin: 0; }
 .plots { display: grid; gap: 10px; grid-template-columns: repeat(auto-fit, minmax(max(400px, 40%), 1fr)); }
 .plots > div { border: 1px solid var(--line); border-radius: 8px; min-width: 0; }

@@ -1,0 +1,129 @@
+"""The page in Chromium, over generated runs."""
+
+import contextlib
+import threading
+
+import pytest
+from playwright.sync_api import expect
+
+from support.browser import chromium, opened, plotted, serve, served, wait_until_plots_move
+from support.generated import generate, leak_finding
+from support.jobs import cli, wait_for
+
+pytestmark = pytest.mark.browser
+MARKUP = "<img src=x onerror=window.hacked=1></script>$$a$$**b**"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def browser():
+    with chromium():
+        yield
+
+
+@contextlib.contextmanager
+def growing(nodes):
+    stop = threading.Event()
+
+    def grow():
+        while not stop.wait(0.3):
+            for node in nodes:
+                node.advance()
+
+    grower = threading.Thread(target=grow)
+    grower.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        grower.join()
+
+
+def choose(page, label, option):
+    page.get_by_role("combobox", name=label).click()
+    page.get_by_role("option", name=option).click()
+
+
+def time_axis(page):
+    return page.evaluate("(({start, end}) => [start, end])(Bokeh.documents[0].get_model_by_name('workers').x_range)")
+
+
+def drag_across(page, plot):
+    wait_for(lambda: plotted(page, "heap"), "the last plot")
+    script = """(name) => {
+        const view = Bokeh.index.find_one(Bokeh.documents[0].get_model_by_name(name))
+        return view?.has_finished() && view.el.getBoundingClientRect().toJSON()
+    }"""
+    box = page.wait_for_function(script, arg=plot).json_value()
+    middle = box["y"] + box["height"] / 2
+    page.mouse.move(box["x"] + box["width"] * 0.7, middle)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] * 0.8, middle, steps=3)
+    page.mouse.up()
+
+
+def test_a_large_live_run_can_be_explored(tmp_path):
+    """Started before the job. Then: findings, ranks, a worker, zoom, window, pause, and a second run."""
+    with serve(env={"LOADERSCOPE_DIR": str(tmp_path)}) as server, opened(server.link, height=1000) as page:
+        expect(page.get_by_text("No run yet")).to_be_visible()
+        nodes = generate(tmp_path / "big", 3000, 64, 2, 5, live=True, findings=[leak_finding(rank=1)])
+        for node in nodes:
+            node.path = tmp_path / "big" / "nodes" / node.path.name
+        with growing(nodes):
+            expect(page.locator(".finding").first).to_contain_text("Worker 5 keeps what it loads in Photos.cache")
+            expect(page.locator(".summary")).to_contain_text("node-001, rank 1")
+            expect(page.get_by_text("Every worker")).to_be_visible()
+
+            page.get_by_role("cell", name="node-000").click()
+            expect(page.locator(".summary")).to_contain_text("node-000, rank 0")
+            page.get_by_role("cell", name="worker 40").click()
+            expect(page.get_by_text("Heap of worker 40")).to_be_visible()
+
+            page.get_by_role("heading", name="Private memory per worker").scroll_into_view_if_needed()
+            coarse = plotted(page, "workers")
+            assert coarse[1] - coarse[0] == 60_000
+            drag_across(page, "workers")
+            wait_for(lambda: (times := plotted(page, "workers"))[1] - times[0] == 1000, "detail after the zoom")
+            zoomed, batches = time_axis(page), page.locator(".workers tbody tr").first.inner_text()
+            expect(page.locator(".workers tbody tr").first).not_to_have_text(batches, use_inner_text=True)
+            assert time_axis(page) == pytest.approx(zoomed, abs=2) and zoomed[1] - zoomed[0] < 600_000
+
+            choose(page, "Time", "Last minute")
+            wait_for(lambda: time_axis(page)[0] > zoomed[1], "the window to end the zoom")
+            wait_until_plots_move(page)
+            page.get_by_role("button", name="Pause").click()
+            expect(page.get_by_role("button", name="Resume")).to_be_visible()
+            paused, written = plotted(page, "workers"), nodes[0].end
+            wait_for(lambda: nodes[0].end > written + 2, "more data")
+            assert plotted(page, "workers") == paused
+            page.get_by_role("button", name="Resume").click()
+            wait_until_plots_move(page)
+
+            generate(tmp_path / "small", 60, gpus=0)
+            choose(page, "Run", "small")
+            expect(page.get_by_text("Nothing was found wrong.")).to_be_visible()
+            expect(page.locator(".gap")).to_have_text("This node has no GPU.")
+
+        server.process.terminate()
+        expect(page.get_by_text("The connection to loaderscope's server is lost")).to_be_visible()
+
+
+def assert_markup_is_text(page):
+    wait_for(lambda: plotted(page, "heap"), "the last plot")
+    expect(page.locator(".finding").first).to_contain_text(f"{MARKUP}.cache")
+    expect(page.get_by_text(f"DataLoader over {MARKUP}")).to_be_visible()
+    assert page.locator("img").count() == 0 and page.evaluate("window.hacked") is None
+
+
+def test_markup_stays_text_on_the_page_and_in_the_report(tmp_path):
+    generate(tmp_path / "run", 120, name=MARKUP, findings=[leak_finding(MARKUP)])
+    with served(tmp_path / "run") as link, opened(f"{link}&embed=1&theme=dark", width=900) as page:
+        assert_markup_is_text(page)
+        expect(page.get_by_role("combobox", name="Loader")).to_contain_text(MARKUP)
+        expect(page.get_by_role("combobox", name="Run")).to_have_count(0)
+
+    assert cli("report", tmp_path / "run", "--html", tmp_path / "report.html").returncode == 0
+    with opened((tmp_path / "report.html").as_uri()) as page:
+        assert_markup_is_text(page)
+        assert len(plotted(page, "workers")) == 120
+        expect(page.locator(".plots canvas").first).to_be_visible()
+        expect(page.get_by_text("went from 10 to 90,000 items")).to_be_visible()
