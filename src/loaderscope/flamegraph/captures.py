@@ -1,4 +1,4 @@
-"""The captures stored in a run. Only their checked JSON is read: never memray's file, a stored page or a source file."""
+"""The captures stored in a run. Only their checked JSON is parsed: never memray's file, a page or a source file."""
 
 from __future__ import annotations
 

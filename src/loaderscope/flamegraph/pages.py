@@ -22,7 +22,10 @@ _EMBEDDED = """<style>
 .navbar-brand, .navbar .badge, .navbar.px-0, #memoryGraphButton, #themeToggle, [data-target="#statsModal"],
 .navbar .form-check, [data-target="#helpModal"] {{display: none !important}}
 .navbar {{padding: 4px 8px !important}} .navbar .btn, .navbar .form-control {{font-size: 13px; padding: 2px 8px}}
-.navbar .form-control {{height: auto}} main .col {{padding: 6px 4px !important}}
+.navbar .form-inline, .navbar .btn-toolbar {{flex-wrap: nowrap; white-space: nowrap}}
+.navbar .form-inline label {{display: flex}} .navbar .form-control {{height: auto; width: 160px}}
+main .col {{padding: 6px 4px !important; min-height: calc(100vh - 42px)}}
+[data-theme="dark"] .d3-flame-graph-label {{color: white}}
 </style><script>
 document.documentElement.setAttribute("data-theme", "{theme}");
 // A sandboxed frame has no history, by which memray would enable this button.

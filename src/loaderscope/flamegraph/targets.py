@@ -77,6 +77,7 @@ def _is_expected(run: RunFolder, worker: int, loader: int | None, rank: int | No
 
 def _recent_growth(node: NodeFolder) -> dict[int, float]:
     rows = node.read(PROCESS, start=node.last_written - _RECENT_SECONDS)
+    rows = rows[rows["fetched"] > 0]  # what a spawned worker imports as it starts is not growth
     first: dict[int, float] = {}
     growth = {}
     for key, private in zip(rows["process"].tolist(), rows["private"].tolist(), strict=True):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import faulthandler
 import os
 import signal
+import sys
 
 from loaderscope import records
 from loaderscope.hook import channel
@@ -24,6 +25,8 @@ def arm(crashes: bool) -> int | None:
     _signal = _free_signal()
     if _signal is not None:
         faulthandler.register(_signal, _file.fileno(), all_threads=True)
+    if crashes and faulthandler.is_enabled() and "ipykernel" in sys.modules:
+        _take_over_from_jupyter()
     if crashes and not faulthandler.is_enabled():
         faulthandler.enable(_file.fileno(), all_threads=False)
         _catches_crashes = True
@@ -39,6 +42,14 @@ def disarm() -> None:
     if _file is not None:
         _file.close()
     _file, _signal, _catches_crashes = None, None, False
+
+
+def _take_over_from_jupyter() -> None:
+    """A kernel enables faulthandler unasked, and torch's handlers have since replaced it in this worker."""
+    reinstall = getattr(sys.modules.get("torch._C"), "_set_worker_signal_handlers", None)
+    if reinstall is not None:
+        faulthandler.disable()  # which also removes torch's
+        reinstall()
 
 
 def _free_signal() -> int | None:

@@ -14,7 +14,7 @@ from loaderscope.ui.context import Context
 from loaderscope.ui.elements import Frame, Html
 
 _ROW_PIXELS, _AROUND_ROWS = 20, 110
-_LOWEST, _TALLEST = 280, 560
+_LOWEST, _TALLEST = 240, 560
 
 
 class CaptureView:
@@ -28,13 +28,14 @@ class CaptureView:
         self._lines = Html(stylesheets=sheets, styles={"flex": "1 1 300px", "min-width": "0"})
         self._frame = Frame(height=_LOWEST, styles={"flex": "2 1 520px", "min-width": "0"})
         self._chart_title = Html()
-        self._chart = pn.pane.Bokeh(sizing_mode="stretch_width", margin=0)
+        self._chart = inspect_chart.Chart()
+        plot = pn.pane.Bokeh(self._chart.figure, sizing_mode="stretch_width", margin=0)
         self._download = inspect_download.Download(width=0, height=0, margin=0)
         beside = pn.Row(
             self._frame, self._lines, sizing_mode="stretch_width", styles={"flex-wrap": "wrap", "gap": "12px"}
         )
         self.view = pn.Column(
-            *(self._verdict, beside, self._chart_title, self._chart, self._download),
+            *(self._verdict, beside, self._chart_title, plot, self._download),
             sizing_mode="stretch_width",
             styles={"gap": "8px"},
             visible=False,
@@ -60,7 +61,7 @@ class CaptureView:
         if capture is not self.capture:
             missing = tag("span", f" {inspect_chart.unmeasured(capture)}", class_="muted")
             self._chart_title.show(tag("b", "What memray saw, and what it cannot."), missing)
-            self._chart.object = inspect_chart.chart(capture, dark=self._context.dark)
+            self._chart.show(capture)
         self.capture, self._shown_view = capture, view
         self._verdict.show(inspect_views.verdict(capture, view))
         self._lines.show(inspect_views.top_lines(capture, view))

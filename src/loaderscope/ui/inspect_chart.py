@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from bokeh.models import Legend
+from bokeh.models import ColumnDataSource, Legend, LegendItem
 from bokeh.plotting import figure
 
 from loaderscope.charts import palette
 from loaderscope.flamegraph.captures import Capture
 from loaderscope.words import MIB
 
-_ALLOCATORS = (
-    ("malloc_used", "malloc, in use", palette.GREEN),
-    ("malloc_free", "malloc, free", palette.PINK),
-    ("arrow_pool", "Arrow's pool", palette.VIOLET),
+_SERIES = (
+    ("growth", "Measured growth", palette.BLUE, "solid"),
+    ("held", "Held, by memray", palette.ORANGE, "solid"),
+    ("malloc_used", "malloc, in use", palette.GREEN, "dashed"),
+    ("malloc_free", "malloc, free", palette.PINK, "dashed"),
+    ("arrow_pool", "Arrow's pool", palette.VIOLET, "dashed"),
 )
 _GRID = "rgba(138, 145, 156, 0.2)"
 
@@ -30,30 +32,34 @@ def unmeasured(capture: Capture) -> str:
     return " ".join(reason for measure, reason in reasons.items() if not has(measure))
 
 
-def chart(capture: Capture, *, dark: bool) -> Any:
-    plot: Any = figure(height=190, sizing_mode="stretch_width", tools="", toolbar_location=None)
-    growth = "private" if capture.process.role == "worker" else "anonymous"
-    curve = [(point["seconds"], point["heap"]) for point in capture.stacks["curve"]]
-    series = [
-        ("Measured growth", _change(capture, growth), palette.BLUE, "solid"),
-        ("Held, by memray", curve, palette.ORANGE, "solid"),
-        *((label, _change(capture, measure), colour, "dashed") for measure, label, colour in _ALLOCATORS),
-    ]
-    items = []
-    for label, points, colour, dash in series:
-        if points:
-            seconds, sizes = [at for at, _ in points], [size / MIB for _, size in points]
-            items.append((label, [plot.line(seconds, sizes, color=colour, line_dash=dash, line_width=2)]))
-    ink = "#c9ced6" if dark else "#4a505a"
-    legend = Legend(items=items, background_fill_alpha=0, border_line_alpha=0, label_text_color=ink, location="top")
-    plot.add_layout(legend, "right")
-    plot.background_fill_alpha = plot.border_fill_alpha = 0
-    plot.outline_line_color = plot.axis.minor_tick_line_color = None
-    plot.grid.grid_line_color = plot.axis.axis_line_color = plot.axis.major_tick_line_color = _GRID
-    plot.axis.major_label_text_color = plot.axis.axis_label_text_color = ink
-    plot.axis.axis_label_text_font_style = "normal"
-    plot.xaxis.axis_label, plot.yaxis.axis_label = "Seconds", "MiB since the start"
-    return plot
+class Chart:
+    """One figure whose data is replaced, since a new figure can be lost while the tab is first drawn."""
+
+    def __init__(self) -> None:
+        plot: Any = figure(height=190, sizing_mode="stretch_width", tools="", toolbar_location=None)
+        self.figure, self._items = plot, {}
+        for key, label, colour, dash in _SERIES:
+            source = ColumnDataSource({"seconds": [], "size": []}, name=f"capture {key} data")
+            line = plot.line("seconds", "size", source=source, color=colour, line_dash=dash, line_width=2)
+            self._items[key] = (source, LegendItem(label=label, renderers=[line]))
+        items = [item for _, item in self._items.values()]
+        plot.add_layout(Legend(items=items, background_fill_alpha=0, border_line_alpha=0, location="top"), "right")
+        plot.background_fill_alpha = plot.border_fill_alpha = 0
+        plot.outline_line_color = plot.axis.minor_tick_line_color = None
+        plot.grid.grid_line_color = plot.axis.axis_line_color = plot.axis.major_tick_line_color = _GRID
+        plot.axis.major_label_text_color = plot.axis.axis_label_text_color = plot.legend.label_text_color = palette.GREY
+        plot.axis.axis_label_text_font_style = "normal"
+        plot.xaxis.axis_label, plot.yaxis.axis_label = "Seconds", "MiB since the start"
+
+    def show(self, capture: Capture) -> None:
+        growth = "private" if capture.process.role == "worker" else "anonymous"
+        for key, (source, item) in self._items.items():
+            if key == "held":
+                points = [(point["seconds"], point["heap"]) for point in capture.stacks["curve"]]
+            else:
+                points = _change(capture, growth if key == "growth" else key)
+            source.data = {"seconds": [at for at, _ in points], "size": [size / MIB for _, size in points]}
+            item.visible = bool(points)
 
 
 def _change(capture: Capture, measure: str) -> list[tuple[float, float]]:

@@ -1,4 +1,4 @@
-"""The Inspect tab: a memray capture, stacks or the slow lines of any process, each on one click."""
+"""The "Look inside" tab: a memray capture, stacks or the slow lines of any process, each on one click."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from loaderscope.flamegraph.captures import Capture, Listed
 from loaderscope.flamegraph.session import Session
 from loaderscope.ui import inspect_views
 from loaderscope.ui.context import READ_ONLY, Context
-from loaderscope.ui.elements import Html
+from loaderscope.ui.elements import Html, choice, offer
 from loaderscope.ui.inspect_capture import CaptureView
 
 _FASTEST = "The worker that grows most"
@@ -29,31 +29,38 @@ _INVITATION = (
     "Capture memory to see which lines allocate what a process keeps. The job runs on, a little slower while the "
     "capture lasts. Stacks show what every process is doing right now."
 )
+_SMALL_LABEL = {"& + .MuiFormControlLabel-label": {"fontSize": 13}}
 _PROGRESS_SECONDS = 0.2
+_MOST_WORKERS = 256
 
 
-class _Choice(NamedTuple):
-    """A role, not a process, since workers restart each epoch."""
+class _Role(NamedTuple):
+    """Not a process, since workers restart each epoch."""
 
     worker: int | None
     loader: int | None
     rank: int | None
 
 
+def _ignore(choice: object) -> None:
+    """The choices are read when a button is pressed."""
+
+
 class InspectTab:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._choices: dict[str, _Choice | None] = {}
-        self._followed: Any = None
+        self._roles: dict[str, _Role] = {}
+        self._followed: int | None = None
         self._listed: list[Listed] = []
         self._events_seen = -1
         self._busy = False
         self._problem: str | None = None
         self._cancelled = threading.Event()
-        self._process = pmui.Select(label="Process", options=[_FASTEST], value=_FASTEST, width=250, size="small")
-        self._length = pmui.Select(label="Length", options=list(_LENGTHS), value="5 s", width=100, size="small")
-        self._native = pmui.Checkbox(label=_NATIVE, size="small", margin=(0, 10))
-        self._allocators = pmui.Checkbox(label=_ALLOCATORS, size="small", margin=(0, 10))
+        self._process, self._length = choice("Process", 250, _ignore), choice("Length", 100, _ignore)
+        offer(self._length, _LENGTHS, 5)
+        self._native, self._allocators = (
+            pmui.Checkbox(label=label, size="small", margin=0, sx=_SMALL_LABEL) for label in (_NATIVE, _ALLOCATORS)
+        )
         self._buttons = [
             self._button("Capture memory", self._capture, "contained"),
             self._button("Stacks", self._stacks, "outlined"),
@@ -63,12 +70,11 @@ class InspectTab:
             Html(on_action=self._act, stylesheets=[inspect_views.STYLE]) for _ in range(3)
         )
         self._shown = CaptureView(context, self._failed)
-        wrapping = {"sizing_mode": "stretch_width", "styles": {"flex-wrap": "wrap", "align-items": "center"}}
+        wrapping = {"sizing_mode": "stretch_width", "styles": {"flex-wrap": "wrap", "gap": "8px"}}
         self._controls = pn.Column(
             pn.Row(self._process, self._length, *self._buttons, **wrapping),
             pn.Row(self._native, self._allocators, **wrapping),
             sizing_mode="stretch_width",
-            margin=(0, -10),
         )
         self.view = pn.Column(
             *(self._controls, self._status, self._answer, self._shown.view, self._history),
@@ -84,7 +90,7 @@ class InspectTab:
                 self._problem = None
                 act()
 
-        return pmui.Button(label=label, variant=variant, on_click=clicked, align="center", margin=(10, 5))
+        return pmui.Button(label=label, variant=variant, on_click=clicked, size="small", align="center", margin=0)
 
     def tick(self) -> None:
         events = sum(len(node.events) for node in self._context.run.nodes)
@@ -100,22 +106,20 @@ class InspectTab:
 
     def _offer_processes(self) -> None:
         context = self._context
-        choices: dict[str, _Choice | None] = {_FASTEST: None}
-        for node in context.run.nodes:
-            for loader in node.loaders.values():
-                rank, number = loader["rank"], loader["number"]
-                if context.rank in (None, rank) and context.loader in (None, number):
-                    workers = range(min(loader["num_workers"], 256))
-                    for choice in (*(_Choice(worker, number, rank) for worker in workers), _Choice(None, None, rank)):
-                        choices[naming.role_name(*choice).capitalize()] = choice
-        if choices != self._choices:
-            self._choices = choices
-            kept = self._process.value if self._process.value in choices else _FASTEST
-            self._process.param.update(options=list(choices), value=kept)
+        roles: dict[_Role, None] = {}
+        for loader in (loader for node in context.run.nodes for loader in node.loaders.values()):
+            rank, number = loader["rank"], loader["number"]
+            if context.rank in (None, rank) and context.loader in (None, number):
+                workers = [_Role(worker, number, rank) for worker in range(min(loader["num_workers"], _MOST_WORKERS))]
+                roles |= dict.fromkeys([*workers, _Role(None, None, rank)])
+        self._roles = {naming.role_name(*role).capitalize(): role for role in roles}
+        names = list(self._roles) if len(roles) == 1 else [_FASTEST, *self._roles]
+        wanted = self._process.value
         if context.worker != self._followed:
             self._followed = context.worker
-            named = (name for name, choice in choices.items() if choice and choice.worker == context.worker)
-            self._process.value = _FASTEST if context.worker is None else next(named, _FASTEST)
+            named = (name for name, role in self._roles.items() if role.worker == context.worker)
+            wanted = None if context.worker is None else next(named, None)
+        offer(self._process, {name: name for name in names}, wanted if wanted in names else names[0])
 
     def _refresh(self) -> None:
         run, shown = self._context.run, self._shown.capture
@@ -151,13 +155,13 @@ class InspectTab:
 
     def _chooser(self) -> Callable[[], targets.Target]:
         """Reads the widgets now, and chooses later on a thread."""
-        choice, loader, rank = self._choices.get(self._process.value), self._context.loader, self._context.rank
-        if choice is None:
+        role, loader, rank = self._roles.get(self._process.value), self._context.loader, self._context.rank
+        if role is None:
             return lambda: targets.fastest_growing(self._context.reopen(), loader, rank)
-        return lambda: targets.chosen(self._context.reopen(), *choice)
+        return lambda: targets.chosen(self._context.reopen(), *role)
 
     def _capture(self) -> None:
-        choose, seconds = self._chooser(), _LENGTHS.get(self._length.value, 5)
+        choose, seconds = self._chooser(), self._length.value
         options = {"native": self._native.value, "python_allocators": self._allocators.value}
         self._cancelled.clear()
         self._answer.show()

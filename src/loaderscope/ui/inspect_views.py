@@ -1,4 +1,4 @@
-"""The Inspect tab's text: stacks, slow lines, a capture's verdict and its lines, and the list of captures."""
+"""The "Look inside" tab's text: stacks, slow lines, a capture's verdict and its lines, and the list of captures."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ STYLE = """
 .group { background: var(--wash); border-radius: 6px; padding: 8px 12px; }
 .frame { padding: 1px 0; }
 .frame code { margin-left: 8px; }
-.ls td:first-child { white-space: nowrap; }
+.ls th, .ls td:first-child { white-space: nowrap; }
 .ls td { overflow-wrap: anywhere; vertical-align: top; }
-progress { width: 240px; }
+progress { accent-color: var(--accent); width: 240px; }
 """
 _VIEWS = {
     "held": ("Still held", "What was allocated during the capture, and not freed by its end."),

@@ -113,8 +113,10 @@ def _record(
     asking = desk.ask(capturing.process, "flame", patience, name=capturing.name, **limits, **options)
     with contextlib.closing(asking):
         while True:
+            capturing.look()
             if capturing.began is not None and "started" not in about:
                 about["started"] = desk.recorder.epoch + capturing.began
+                _tell(desk, capturing, "flame_opened")
                 with contextlib.suppress(OSError):  # the last write reports it
                     files.write_object(folder / layout.ABOUT_FILE, about)
             try:
@@ -122,23 +124,26 @@ def _record(
             except StopIteration as finished:
                 answer: dict[str, Any] | None = finished.value
                 return answer
-            capturing.look()
             deadline = expires if capturing.began is None else capturing.began + seconds + _STOP_PATIENCE
             if time.monotonic() > deadline:
-                desk.spool.ask(capturing.process.pid, _cancellation(capturing.name))
+                _tell(desk, capturing, "flame_cancel")
                 return None
             yield
 
 
-def _cancellation(name: str) -> dict[str, Any]:
-    return {"ticket": None, "action": "flame_cancel", "arguments": {"name": name}}
+def _tell(desk: Desk, capturing: Capturing, action: str) -> None:
+    desk.spool.ask(capturing.process.pid, {"ticket": None, "action": action, "arguments": {"name": capturing.name}})
 
 
 def _not_begun(process: Tracked, answer: dict[str, Any] | None, *, closing: bool) -> dict[str, Any]:
     if answer is not None and "error" in answer:
         return answer
-    if process.ended or process.goodbye or closing or answer is not None:
+    if process.ended or process.goodbye or closing:
         return {"gone": True}
+    if answer is not None:
+        raise LoaderscopeError(
+            f"The collector may not open the files of {process.name} in /proc. Run the job as the user who started it."
+        )
     raise LoaderscopeError(
         f"{process.name.capitalize()} did not start the capture: it is stopped, or holds the GIL. "
         "`loaderscope stacks` shows where."

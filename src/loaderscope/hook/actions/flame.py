@@ -20,11 +20,13 @@ from loaderscope.hook import channel, helper, tracking
 from loaderscope.hook.actions import vitals
 
 _LOOK_SECONDS = 0.05
+_HANDOVER_PATIENCE = 20.0
 _MOST_VITALS = 200
 _VITALS_SHARE = 0.02
 _MOST_CELL_CHARACTERS = 2**21
 _CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
 
+opened: set[str] = set()
 cancelled: set[str] = set()
 
 
@@ -39,8 +41,9 @@ def answer(name: str, seconds: float, most_bytes: int, expires: float, **options
             channel.send("capturing", name=name, descriptors=[capture, cells], directory=_directory())
             ended = _hold(name, capture, seconds, most_bytes)
             lasted, last = time.monotonic() - began, vitals.answer()
-        # The collector may not have opened the files yet, after a capture that was cut very short.
-        helper.stopping.wait(max(0, began + 1 - time.monotonic()) * (ended != "time"))
+        while name not in opened and time.monotonic() < began + _HANDOVER_PATIENCE and not helper.stopping.wait(0.02):
+            channel.flush()
+    opened.discard(name)
     cancelled.discard(name)
     return {"ended": ended, "seconds": lasted, "vitals": last}
 
