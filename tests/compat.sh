@@ -4,11 +4,11 @@
 #   tests/compat.sh [oldest|newest]...      default: both
 #
 # Each end gets an environment of several GB under $COMPAT_DIR, which is reused until you delete it.
-# It needs python3.10 and python3.13, on PATH or in pyenv, and Chromium on PATH.
+# It needs python3.10 and python3.13, on PATH or in pyenv, and Chromium on PATH. It installs with uv if that is there.
 set -u
 cd "$(dirname "$0")/.."
 environments=${COMPAT_DIR:-/var/tmp/loaderscope-compat}
-tests=${COMPAT_TESTS:-tests/core/test_hook.py tests/ui}
+tests=${COMPAT_TESTS:-tests/core/test_hook.py tests/stacks/test_attach.py tests/ui}
 
 find_python() {
     for candidate in "python$1" "${PYENV_ROOT:-$HOME/.pyenv}"/versions/"$1".*/bin/python; do
@@ -18,14 +18,21 @@ find_python() {
     return 1
 }
 
+install() {
+    if command -v uv >/dev/null; then
+        uv pip install --quiet --python "$folder/bin/python" "$@"
+    else
+        "$folder/bin/pip" install --quiet --no-compile "$@"
+    fi
+}
+
 check() {
     folder=$environments/$1 version=$2
     shift 2
     if [ ! -d "$folder" ]; then
         python=$(find_python "$version") && "$python" -m venv "$folder" || return
     fi
-    "$folder/bin/pip" install --quiet --no-compile "$@" --editable '.[attach]' \
-        hypothesis playwright pytest pytest-timeout || return
+    install "$@" --editable '.[attach]' hypothesis playwright pytest pytest-timeout || return
     versions=$("$folder/bin/python" -c 'import platform, numpy, panel, torch
 print(f"Python {platform.python_version()}, torch {torch.__version__}, NumPy {numpy.__version__}, Panel {panel.__version__}")') || return
     echo "== $versions"

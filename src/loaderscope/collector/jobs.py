@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from loaderscope.store import secrets
+from loaderscope.store import creation, secrets
 
 _SLURM_SIZES = ("SLURM_JOB_NUM_NODES", "SLURM_NNODES", "SLURM_NTASKS")
 _SIZES = ("WORLD_SIZE", "PET_NNODES", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
@@ -36,7 +36,7 @@ def job_name(command: Sequence[str], environment: Mapping[str, str], *, joins: b
     if not joins:
         return None
     # A shell script may hide its launcher. The same command on another host is then the only sign.
-    return f"nodes-{digest}" if is_spread else f"hosts-{digest}"
+    return f"nodes-{digest}" if is_spread else f"{creation.ACROSS_HOSTS}{digest}"
 
 
 def _arguments(command: Sequence[str]) -> Iterator[tuple[str, str]]:

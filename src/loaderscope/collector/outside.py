@@ -19,10 +19,9 @@ NEEDS_THE_HOOK = (
 _SEMAPHORES_OF_A_LOADER = 8
 """Its result queue has three and its shutdown event five. Each further worker adds only the three of its own queue."""
 _YOUNG_SECONDS, _SLOW_PAUSE = 60.0, 10.0
-_UNSEEN: dict[str, Any] = {"dataset": words.UNKNOWN, "type": "DataLoader"} | dict.fromkeys(
-    ("created_at", "framework", "batch_size", "prefetch_factor")
-)
-_UNSEEN |= dict.fromkeys(("iterable", "persistent_workers", "pin_memory", "shuffled"), False)
+_UNSEEN: dict[str, Any] = dict.fromkeys(("created_at", "framework", "batch_size", "prefetch_factor"))
+_UNSEEN |= dict.fromkeys(("iterable", "persistent_workers", "pin_memory", "shuffled"))
+_UNSEEN |= {"dataset": words.UNKNOWN, "type": "DataLoader"}
 
 
 @dataclass(eq=False)

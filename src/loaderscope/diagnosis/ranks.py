@@ -90,12 +90,18 @@ def _strides(run: RunFolder) -> list[list[Stride]]:
     by_origin: dict[tuple[str | None, str], dict[int, Stride]] = {}
     is_live = run.status == "running"
     for node in (node for node in run.nodes if node.status == "running" or not is_live):
-        rows = node.read(records.PACE, node.last_written - _RECENT_SECONDS if is_live else None, most=_MOST_ROWS)
+        rows = node.read(records.PACE, _recently(node) if is_live else None, most=_MOST_ROWS)
         for key, loader in node.loaders.items():
             if stride := _stride(rows[rows["loader"] == key], loader, node.name):
                 ranks = by_origin.setdefault((loader["created_at"], loader["dataset"]), {})
                 ranks[stride.rank] = max(stride, ranks.get(stride.rank, stride), key=lambda each: each.batches)
     return [list(ranks.values()) for ranks in by_origin.values() if len(ranks) > 1]
+
+
+def _recently(node: NodeFolder) -> float | None:
+    """By the node's own clock."""
+    times = node.read(records.NODE, most=512)["time"]
+    return float(times[-1]) - _RECENT_SECONDS if len(times) else None
 
 
 def _stride(rows: Any, loader: Event, node: str) -> Stride | None:
