@@ -115,7 +115,7 @@ def test_a_disk_that_fills_keeps_the_summary_or_says_so(job):
         with pytest.raises(LoaderscopeError, match="the disk was full"):
             capture.memray_file()
         assert sorted(path.name for path in capture.folder.iterdir()) == ["capture.json", "stacks.json"]
-        collector.rlimit(resource.RLIMIT_FSIZE, (250, usual[1]))
+        collector.rlimit(resource.RLIMIT_FSIZE, (400, usual[1]))
         with pytest.raises(LoaderscopeError, match="Cannot save the capture in"):
             api.flame(job.run, 0, 0.1)
     finally:

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 
 import pytest
 
@@ -110,7 +111,13 @@ def test_a_dump_keeps_names_that_are_not_ascii():
 
 
 def test_where_the_time_goes_names_the_slow_lines(tmp_path):
+    library = tmp_path / "site-packages"
+    library.mkdir()
+    (library / "vision.py").write_text("import time\nclass Resize:\n    def __call__(self, _): time.sleep(0.01)\n")
     source = """
+    sys.path.append(os.path.abspath("site-packages"))
+    from vision import Resize
+
     def work(seconds):
         end = time.thread_time() + seconds
         while time.thread_time() < end: pass
@@ -126,6 +133,7 @@ def test_where_the_time_goes_names_the_slow_lines(tmp_path):
 
         def __getitem__(self, index):
             work(0.004)
+            Resize()(index)
             return Blur()(index)
 
     def collate(items):
@@ -139,11 +147,13 @@ def test_where_the_time_goes_names_the_slow_lines(tmp_path):
     with Job(tmp_path, source) as job:
         (worker,) = job.workers(1)
 
-        def three_slowest():
+        def slowest():
             rows = timing.where_the_time_goes(job.run.nodes[0], worker, 1).rows
-            return {row[-1] for row in rows[:3]}
+            found = {source: detail for _, _, detail, source in rows[:4]}
+            return set(found) == wanted and found
 
-        wanted = {"while time.thread_time() < end: pass", "time.sleep(0.01)", "time.sleep(0.02)"}
-        job.wait_for(lambda: three_slowest() == wanted, "the three slow lines")
+        wanted = {"while time.thread_time() < end: pass", "time.sleep(0.01)", "time.sleep(0.02)", "Resize()(index)"}
+        detail = job.wait_for(slowest, "the slow lines")["Resize()(index)"]
+        assert detail.startswith("Resize " if sys.version_info >= (3, 11) else "most in __call__")
         trainer = next(each for each in job.run.nodes[0].processes.values() if each.role == "trainer")
         assert "was not seen fetching" in timing.where_the_time_goes(job.run.nodes[0], trainer, 0.1).summary

@@ -87,12 +87,17 @@ def take(
 ) -> Capture:
     """A first interrupt ends the capture early and keeps it. A second one is raised."""
     layout.check_seconds(seconds)
+
+    def attempt() -> Capture:
+        node, process = choose()
+        return _follow(Session(node, process, seconds, **options), watch)
+
     for _ in range(_ATTEMPTS - 1):
         try:
-            return _follow(Session(*choose(), seconds, **options), watch)
+            return attempt()
         except ProcessGone:
             time.sleep(0.5)
-    return _follow(Session(*choose(), seconds, **options), watch)
+    return attempt()
 
 
 def _follow(session: Session, watch: Callable[[Session], None]) -> Capture:
@@ -125,7 +130,14 @@ def result(capture: Capture, page: Path | None = None) -> Flame:
         ) from error
     process, explained = capture.process, capture.explanation
     return Flame(
-        *(str(page), capture.lines("held"), explained.summary, explained.evidence, capture.partial),
-        *(capture.stacks["held"]["bytes"], capture.stacks["peak"]["bytes"], explained.growth, capture.about["seconds"]),
-        *(process.host, process.pid, process.rank, process.role, process.loader, process.worker),
+        html=str(page),
+        top=capture.lines("held"),
+        summary=explained.summary,
+        evidence=explained.evidence,
+        partial=capture.partial,
+        held_bytes=capture.stacks["held"]["bytes"],
+        peak_bytes=capture.stacks["peak"]["bytes"],
+        growth_bytes=explained.growth,
+        seconds=capture.about["seconds"],
+        **{name: getattr(process, name) for name in ("host", "pid", "rank", "role", "loader", "worker")},
     )

@@ -103,7 +103,8 @@ def stacks(run: RunFolder) -> Stacks:
         if not left:
             raise LoaderscopeError(f'The job of run "{run.name}" has ended ({run.status}). Stacks need a live job.')
         return Stacks((), left)
-    began, found, problems = time.monotonic(), [], []
+    found: list[Stack] = []
+    began, problems = time.monotonic(), []
     tickets = [(node, requests.send(node, "stacks")) for node in run.nodes if node.status == "running"]
     for node, ticket in tickets:
         # Once some node has answered, a silent one is not worth a long wait.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from bokeh.models import ColumnDataSource, Legend, LegendItem
+from bokeh.models import ColumnDataSource
+from bokeh.models.annotations.legends import Legend, LegendItem
 from bokeh.plotting import figure
 
 from loaderscope.charts import palette

@@ -122,12 +122,12 @@ class InspectTab:
         offer(self._process, {name: name for name in names}, wanted if wanted in names else names[0])
 
     def _refresh(self) -> None:
-        run, shown = self._context.run, self._shown.capture
+        run, shown = self._context.run, self._shown.capture.name if self._shown.capture else None
         is_live = run.status == "running"
         self._controls.visible = is_live
         for button in self._buttons:
             button.disabled = self._busy or not self._context.may_act
-        self._history.show(inspect_views.history(self._listed, shown and shown.name) if self._listed else None)
+        self._history.show(inspect_views.history(self._listed, shown) if self._listed else None)
         if self._busy:
             return
         if self._problem:

@@ -22,7 +22,7 @@ from loaderscope.store import files
 _LEAST_BYTES = 4 * words.MIB
 _LEAST_DISK = 16 * words.MIB
 _STOP_PATIENCE = 10.0
-_EXIT_PATIENCE = 2.0
+_EXIT_PATIENCE = 5.0
 _CLOSING_PATIENCE = 3.0
 
 _under_way: dict[Tracked, Capturing] = {}
@@ -39,7 +39,13 @@ def handle(
         raise LoaderscopeError(f"{process.name.capitalize()} is already being captured. Wait until that has ended.")
     capturing = Capturing(name, process, seconds, _most_bytes(desk))
     options = {"native": bool(native), "python_allocators": bool(python_allocators)}
-    about = {"format": FORMAT, "process": process.key, "asked_seconds": seconds, "samples": [], **options}
+    about: dict[str, Any] = {
+        "format": FORMAT,
+        "process": process.key,
+        "asked_seconds": seconds,
+        "samples": [],
+        **options,
+    }
     folder = _make_folder(desk.recorder.folder / layout.CAPTURES, name)
     desk.job.listeners["capturing"] = _hear
     _under_way[process] = capturing
@@ -160,14 +166,24 @@ def _ending(desk: Desk, capturing: Capturing, answer: dict[str, Any] | None) -> 
         capturing.measure()
     else:
         deadline = time.monotonic() + _EXIT_PATIENCE
-        while desk.job.processes.count(process) and not desk.closing and time.monotonic() < deadline:
+        while desk.job.processes.count(process) and not (
+            process.goodbye or desk.closing or time.monotonic() > deadline
+        ):
             yield
-        if process.ended is not None:
-            ended = "exited" if process.goodbye or ended == "stopped" or process.exit_code == 0 else "killed"
-        elif ended is None:
-            ended = "stopped" if desk.closing or process.goodbye or answer else "unanswered"
+        if process.goodbye or process.exit_code == 0:
+            ended = "exited"
+        elif process.ended is not None:
+            ended = "exited" if ended == "stopped" or _went_with_trainer(process) else "killed"
+        else:
+            ended = "stopped" if desk.closing or answer else "unanswered"
     ended = "size" if capturing.overflowed else ended
     return {"seconds": seconds, "ended": ended, "batches": batches, "samples": capturing.samples}
+
+
+def _went_with_trainer(process: Tracked) -> bool:
+    """A trainer that exits in mid-epoch ends its workers with a signal."""
+    trainer = process.loader.trainer if process.loader else None
+    return isinstance(trainer, Tracked) and trainer.goodbye == "finished"
 
 
 def _finish(desk: Desk, saver: subprocess.Popen[bytes], folder: Path, about: dict[str, Any]) -> Task[None]:
