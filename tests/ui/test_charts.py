@@ -104,7 +104,7 @@ def test_an_attached_job_is_told_what_needs_the_hook(tmp_path):
 def test_the_rank_with_a_finding_is_shown_and_listed_first(tmp_path):
     _, run, scope = made(tmp_path, 600, 2, 3, live=True, findings=[leak_finding(rank=2)])
     assert scope.node.host == "node-002"
-    assert [row.rank for row in tables.rank_rows(run, findings_of(run))] == [2, 0, 1]
+    assert [row.rank for row in tables.rank_rows(run)] == [2, 0, 1]
     assert re.search(r"Time to limit \d+–\d+ min at this pace", text_of(tiles.tiles(scope)))
 
 

@@ -40,7 +40,7 @@ def growing(nodes):
 
 def choose(page, label, option):
     page.get_by_role("combobox", name=label).click()
-    page.get_by_role("option", name=option).click()
+    page.get_by_role("menuitem", name=option).click()
 
 
 def time_axis(page):

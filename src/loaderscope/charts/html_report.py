@@ -43,7 +43,7 @@ def html_report(run: RunFolder) -> str:
         verdict.verdict(run, findings, interactive=False),
     ]
     if first is not None:
-        body += [tiles.tiles(first), tables.ranks(tables.rank_rows(run, findings)), *_sections(first)]
+        body += [tiles.tiles(first), tables.ranks(tables.rank_rows(run)), *_sections(first)]
         body += [tag("p", f"Not measured ({what}): {why}", class_="muted") for what, why in first.node.gaps.items()]
     bokeh = Markup(Resources(mode="inline", components=["bokeh"]).render_js())
     head = tag("head", _HEAD, tag("title", f"loaderscope: {run.name}"), tag("style", Markup(STYLE + _LAYOUT)), bokeh)
@@ -71,7 +71,7 @@ def _section(scope: Scope, left_out: tuple[str, ...]) -> Markup:
     title = f"Loader {settings['number']} of rank {settings['rank']} on " if settings else ""
     return join(
         [
-            tag("div", tag("h2", title, scope.node.host), tag("p", tables.describe_loader(scope), class_="muted")),
+            tag("div", tag("h2", title, scope.node.name), tag("p", tables.describe_loader(scope), class_="muted")),
             tag("div", *cards, class_="plots"),
             tag("p", captions.mark_keys(whole.marks), tag("span", captions.HOW_TO_ZOOM), class_="keys"),
             tables.workers(scope, interactive=False),

@@ -14,6 +14,7 @@ from loaderscope.charts.markup import join, row, table, tag, term
 from loaderscope.charts.scope import Scope, Seat, newest_time, ranks_of
 from loaderscope.charts.verdict import status_badge
 from loaderscope.diagnosis.finding import Finding
+from loaderscope.diagnosis.review import findings_of
 from loaderscope.store import tables
 from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
 
@@ -95,11 +96,13 @@ class RankRow(NamedTuple):
     is_flagged: bool
 
 
-def rank_rows(run: RunFolder, findings: list[Finding]) -> list[RankRow]:
+def rank_rows(run: RunFolder) -> list[RankRow]:
     """Empty for a job with one rank on one node. Ranks with a warning, and silent nodes, come first."""
     if sum(len(ranks_of(node)) or 1 for node in run.nodes) < 2:
         return []
-    flagged = {finding.rank: finding for finding in reversed(findings) if finding.rank is not None}
+    flagged = {
+        finding.rank: finding for finding in reversed(findings_of(run, merged=False)) if finding.rank is not None
+    }
     found = [each for node in run.nodes[:_MOST_RANKS] for each in _ranks_of_node(node, flagged, run.status)]
     return sorted(found, key=lambda each: (not each.is_flagged, each.rank is None, each.rank or 0))[:_MOST_RANKS]
 
@@ -115,7 +118,7 @@ def _ranks_of_node(node: NodeFolder, flagged: dict[int, Finding], status: str) -
         own, scope = pace[np.isin(pace["loader"], keys)], Scope(node, keys[0] if keys else None)
         finding = None if rank is None else flagged.get(rank)
         cells = [
-            *(_DASH if rank is None else rank, node.host, status_badge(node.status)),
+            *(_DASH if rank is None else rank, node.name, status_badge(node.status)),
             *(f"{memory.value} {memory.detail}", forecast),
             max((node.loaders[key]["num_workers"] for key in keys), default=_DASH),
             *(tiles.waiting(scope, own).value, tiles.throughput(scope, own).value),

@@ -87,9 +87,11 @@ def choice(label: str, width: int, chosen: Callable[[Any], None]) -> Any:
 
 
 def offer(select: Any, options: dict[str, Any], value: object) -> None:
-    if select.options != options or (options and select.value != value):
+    if not options:
+        select.visible = False
+    elif not select.visible or select.options != options or select.value != value:
         select.tags.append("offering")
         try:
-            select.param.update(options=options, value=value, visible=bool(options))
+            select.param.update(options=options, value=value, visible=True)
         finally:
             select.tags.clear()

@@ -49,7 +49,7 @@ class Overview:
         if scope is None:
             return
         self._tiles.show(feed.kept(("tiles", scope), lambda: tiles.tiles(scope)))
-        ranks = feed.kept("ranks", lambda: tables.rank_rows(run, feed.findings()))
+        ranks = feed.kept("ranks", lambda: tables.rank_rows(run))
         self._ranks.visible = bool(ranks)
         self._ranks.show(feed.kept(("ranks", scope), lambda: tables.ranks(ranks, scope)))
         self._show_scene(self._scene_of(scope))

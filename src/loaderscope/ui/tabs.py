@@ -81,7 +81,7 @@ class RunTabs:
         run, rank = self._feed.run, self.context.rank
         command = self._feed.kept("command", lambda: run.command, 10)
         is_one = len(run.nodes) == 1 and len(scopes.ranks_of(run.nodes[0])) < 2
-        where = None if scope is None or is_one else scope.node.host + ("" if rank is None else f", rank {rank}")
+        where = None if scope is None or is_one else scope.node.name + ("" if rank is None else f", rank {rank}")
         parts = [
             verdict.status_badge(run.status),
             where and tag("b", where),
