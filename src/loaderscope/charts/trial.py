@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from bokeh.models import ColumnDataSource, HoverTool, Range1d, Span
+from bokeh.models import ColumnDataSource, HoverTool, Range1d
+from bokeh.models.annotations import Span
 from bokeh.plotting import figure
 
 from loaderscope.charts import axes, palette
@@ -23,7 +24,7 @@ def colour_of(index: int) -> str:
 
 
 def _figure(name: str, x_label: str, x: Range1d, y: Range1d, y_unit: Unit) -> Any:
-    plot = figure(
+    plot: Any = figure(
         name=name,
         x_range=x,
         y_range=y,
@@ -42,6 +43,7 @@ def _figure(name: str, x_label: str, x: Range1d, y: Range1d, y_unit: Unit) -> An
         axis.update(axis_line_alpha=0, major_tick_line_alpha=0, minor_tick_line_alpha=0)
     plot.xaxis[0].update(axis_label_text_font_style="normal", axis_label_text_font_size="12px", axis_label_standoff=0)
     plot.yaxis[0].update(ticker=axes.ticker(y_unit), formatter=axes.ticks(y_unit))
+    plot.xaxis[0].ticker.desired_num_ticks = 4
     plot.xgrid.visible = False
     plot.ygrid[0].update(grid_line_color=palette.GREY, grid_line_alpha=0.25)
     return plot
@@ -51,7 +53,7 @@ class Curves:
     """Against batches and not time, so that variants of different speeds line up."""
 
     def __init__(self, name: str, place: int) -> None:
-        self._place, self._x, self._y = place, Range1d(0, 1), Range1d(0, 1)
+        self._place, self._x, self._y = place, Range1d(start=0, end=1), Range1d(start=0, end=1)
         self._source = ColumnDataSource({"batches": [], "bytes": [], "colour": [], "label": []}, name=f"{name} data")
         self.figure = _figure(name, "batches", self._x, self._y, "bytes")
         lines = self.figure.multi_line("batches", "bytes", color="colour", line_width=2.5, source=self._source)
@@ -74,7 +76,7 @@ class Curves:
 
 class Sweep:
     def __init__(self) -> None:
-        self._x, self._y = Range1d(0, 1), Range1d(0, 1)
+        self._x, self._y = Range1d(start=0, end=1), Range1d(start=0, end=1)
         columns = ("bytes", "rate", "colour", "label", "marker", "size")
         self._source = ColumnDataSource({name: [] for name in columns}, name="sweep data")
         self.figure = plot = _figure("sweep", "total", self._x, self._y, "rate")

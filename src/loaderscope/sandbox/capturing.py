@@ -11,19 +11,20 @@ from loaderscope.flamegraph import targets
 from loaderscope.flamegraph.session import Session
 from loaderscope.store.reader import RunFolder
 
-_LONGEST_SECONDS = 300.0
+_START_SECONDS, _LONGEST_SECONDS = 10.0, 300.0
 
 
 class Capturing:
     def __init__(self, run: Path, workers: int) -> None:
         self._session: Session | None = None
         self._problem: str | None = None
-        try:
-            self._session = Session(
-                *targets.chosen(RunFolder(run), 0 if workers else None, None, None), _LONGEST_SECONDS
-            )
-        except LoaderscopeError as error:
-            self._problem = str(error)
+        folder, deadline = RunFolder(run), time.monotonic() + _START_SECONDS
+        while self._session is None and time.monotonic() < deadline:
+            try:
+                self._session = Session(*targets.chosen(folder, 0 if workers else None, None, None), _LONGEST_SECONDS)
+            except LoaderscopeError as error:  # the collector has yet to record the process
+                self._problem = str(error)
+                time.sleep(0.1)
 
     def finish(self, tick: Callable[[], None]) -> str | None:
         """Returns why there is no capture, if there is none."""

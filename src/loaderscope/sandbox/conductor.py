@@ -15,6 +15,8 @@ from loaderscope.sandbox.plan import Order
 from loaderscope.sandbox.session import Cancelled, Refused, Session, storable
 from loaderscope.store.reader import RunFolder
 
+_CONTENDED = "The cores were busy and a trial has low priority, so speeds may be higher in the job."
+
 
 def conduct(session: Session) -> tuple[str, str | None]:
     """Returns the trial's status and error, once all of its processes have ended."""
@@ -71,8 +73,10 @@ class _Conductor:
 
     def _measure(self, variant: State, order: Order) -> Outcome:
         variant["status"] = "running"
-        self._session.announce(f"Running {','.join(order.fixes) or 'the unchanged loader'}")
+        self._session.announce(f"Running {_name(order)}")
         outcome = passes.run(self._session, self._snapshot, order, variant)
+        if outcome.contended and _CONTENDED not in self._session.state["notes"]:
+            self._session.state["notes"].append(_CONTENDED)
         applied = outcome.loader.get("outcomes", []) if outcome.status != "not-applicable" else []
         notes = [note for each in applied for note in each["notes"] or [f"{each['fix']} was skipped. {each['reason']}"]]
         figures = {
@@ -100,8 +104,14 @@ class _Conductor:
         data = verification.verify(baseline, outcome, self._rerun)
         if baseline.status == "ok" and data.verdict != "different" and verdicts.speed_may_differ(baseline, outcome):
             self._rerun(baseline.order)
-        repeats = [each for each in self._reruns if each.order == baseline.order and each.status == "ok"]
-        verdict = verdicts.judge([baseline, *repeats], outcome, data.verdict)
+            self._rerun(outcome.order)
+        baselines, outcomes = (
+            [first, *(each for each in self._reruns if each.order == first.order and each.status == "ok")]
+            for first in (baseline, outcome)
+        )
+        verdict = verdicts.judge(baselines, outcomes, data.verdict)
+        if not verification.agree(baseline, baselines[-1]) and not baseline.moved:
+            self._session.state["variants"][0]["data"] = "unverifiable"
         variant.update(
             verdict=verdict.verdict,
             data=data.verdict,
@@ -114,6 +124,10 @@ class _Conductor:
 
     def _rerun(self, order: Order) -> Outcome:
         if all(each.order != order for each in self._reruns):
-            self._session.announce("Checking the batches" if order.check else "Running the unchanged loader again")
+            self._session.announce("Checking the batches" if order.check else f"Running {_name(order)} again")
             self._reruns.append(passes.run(self._session, self._snapshot, order))
         return next(each for each in self._reruns if each.order == order)
+
+
+def _name(order: Order) -> str:
+    return ",".join(order.fixes) or "the unchanged loader"

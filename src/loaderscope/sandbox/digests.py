@@ -61,8 +61,10 @@ def _parts(value: Any) -> Iterator[Any]:
         yield value.encode(errors="surrogatepass")
     elif isinstance(value, bytes | bytearray | memoryview):
         yield bytes(value)
+    elif isinstance(value, int):
+        yield hex(value).encode()  # a huge number has no decimal form
     elif isinstance(value, _PLAIN):
-        yield (hex(value) if type(value) is int else repr(value)).encode()
+        yield repr(value).encode()
     elif isinstance(value, set | frozenset):
         yield repr(sorted(of_batch(item) or 0 for item in value)).encode()
     elif isinstance(value, Mapping | list | tuple):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import os
 import signal
@@ -33,7 +32,9 @@ def _find(factory: str) -> Any:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
         sys.exit(f"There is no module {name} in {os.getcwd()} or on PYTHONPATH. Check its name.")
-    found = functools.reduce(lambda owner, part: getattr(owner, part, None), function.split("."), module)
+    found: Any = module
+    for part in function.split("."):
+        found = getattr(found, part, None)
     if not callable(found):
         sys.exit(f"{name} has no function {function}. Name one that takes no argument and returns a DataLoader.")
     return found

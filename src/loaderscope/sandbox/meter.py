@@ -33,6 +33,10 @@ class Sample(NamedTuple):
     """The process with the most private memory."""
 
 
+def _is_new_program(pid: int, counters: dict[int, procfs.Counters], commands: dict[int, bytes]) -> bool:
+    return commands.get(counters[pid].parent) not in (commands[pid], b"", None)
+
+
 class Meter:
     def __init__(self, root: int) -> None:
         self._root = root
@@ -53,10 +57,12 @@ class Meter:
             for pid, detail in self._details.items()
             if pid in counters and math.isfinite(counters[pid].anonymous)
         }
+        commands = {pid: procfs.read(f"/proc/{pid}/cmdline") for pid in counters}
+        # A process that is exiting has no command line left.
+        private = {pid: size for pid, size in private.items() if commands[pid]}
         if self._root not in private:
             return None
-        commands = {pid: procfs.read(f"/proc/{pid}/cmdline") for pid in private}
-        programs = {pid for pid in private if commands[pid] != commands.get(counters[pid].parent)}
+        programs = {pid for pid in private if pid == self._root or _is_new_program(pid, counters, commands)}
         helpers = {pid for pid in programs if b"resource_tracker" in commands[pid] or b"forkserver" in commands[pid]}
         return Sample(
             self._shared + sum(counters[pid].anonymous if pid in programs else private[pid] for pid in private),

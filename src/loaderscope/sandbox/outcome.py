@@ -33,6 +33,8 @@ class Outcome:
     """How many were read to their end."""
     moved: list[str] = field(default_factory=list)
     """Files in which the workers shared one position."""
+    contended: bool = False
+    """The loop often had to wait for a core."""
 
     @property
     def digests(self) -> list[Any]:

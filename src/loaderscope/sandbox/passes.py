@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from loaderscope import words
-from loaderscope.collector import procfs
+from loaderscope.collector import inspections, procfs
 from loaderscope.collector.handlers.stacks import parse_dump
 from loaderscope.collector.launch import Recording
 from loaderscope.errors import LoaderscopeError
@@ -30,6 +30,7 @@ _START_SECONDS = 60.0
 _PREPARE_SECONDS = 600.0
 _SPAWN_SECONDS = 60.0
 _MOST_POINTS = 240
+_CONTENDED_SHARE = 0.25
 
 
 class _Stop(Exception):
@@ -51,7 +52,7 @@ class _Pass:
         self._pid, self._wire = self._start()
         self._meter = Meter(self._pid)
         self._deadline = time.monotonic() + _PREPARE_SECONDS
-        self._cached_at = 0.0
+        self._cached_at = self._waited_before = 0.0
         asked = [fix for each in session.state["variants"] for fix in each["fixes"]]
         self._measures_cache = variant is not None and "drop-cache" in names_in(asked)
 
@@ -92,6 +93,7 @@ class _Pass:
         elif kind == "first":
             outcome.first_batch_seconds = message["seconds"]
             self._measure(exact=True, count=1)
+            self._waited_before = inspections.thread_times(self._pid).get(str(self._pid), (0, 0))[1]
             if self._session.plan.captures and self._variant is not None:
                 self._capturing = Capturing(self._session.folder / self._variant["run"], outcome.loader["workers"])
             self._wire.send("go")
@@ -100,6 +102,7 @@ class _Pass:
             outcome.epochs, outcome.moved = message["epochs"], message["moved"]
         elif kind == "done":
             self._measure(exact=True)
+            outcome.contended = self._waited_for_cores() > _CONTENDED_SHARE
             if self._capturing is not None and (problem := self._capturing.finish(self._session.tick)):
                 self._session.state["notes"].append(f"A flamegraph is missing. {problem}")
             raise _Stop("ok") if outcome.batches else _Stop("failed", "The loader gave no batch.")
@@ -131,7 +134,9 @@ class _Pass:
             session.folder / name, command, mode="run", environment={}, directory="", listed=False
         )
         self._recording, self._variant["run"] = Recording(node), name
-        self._recording.start(self._pid, mode="run", memory_limit=round(session.state["limit_bytes"]), quiet=True)
+        limit = session.state["limit_bytes"]
+        given = limit if limit < session.room.limit.bytes else None  # otherwise its collector finds the same one
+        self._recording.start(self._pid, mode="run", memory_limit=given, quiet=True)
         deadline = time.monotonic() + 10
         while not (node / EVENTS_FILE).exists() and time.monotonic() < deadline:
             time.sleep(0.01)
@@ -155,6 +160,11 @@ class _Pass:
         if self._measures_cache and outcome.batches and (exact or time.monotonic() > self._cached_at + 0.5):
             self._cached_at, cached = time.monotonic(), self._meter.cached()
             outcome.cached += [] if cached is None else [cached]
+
+    def _waited_for_cores(self) -> float:
+        """The share of the pass that the loop spent ready to run, with no core to run on."""
+        waited = inspections.thread_times(self._pid).get(str(self._pid), (0, 0))[1] - self._waited_before
+        return waited / max(self._outcome.batches[-1].seconds, 1) if self._outcome.batches else 0
 
     def _show(self) -> None:
         if self._variant is not None:

@@ -59,6 +59,8 @@ class Plan:
     """The live job to keep clear of: its run, its node, and for a snapshot its trainer and loader."""
     command: list[str] = field(default_factory=list)
     directory: str = ""
+    programs: str | None = None
+    """The folder of the recorded interpreter, which comes first on PATH."""
     variables: dict[str, str] = field(default_factory=dict)
     """Those that a replay takes from the run, over the caller's."""
     unprotected: bool = False

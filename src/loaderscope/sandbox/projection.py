@@ -6,8 +6,11 @@ import math
 from collections.abc import Sequence
 
 from loaderscope.sandbox.outcome import Outcome
+from loaderscope.words import MIB
 
-_FEWEST_BATCHES = 12
+_FEWEST_BATCHES = 24
+_SETTLING = 2 * MIB
+"""Growth of this much in a third may be only a worker's first use of things."""
 
 
 def epoch_total(outcome: Outcome) -> list[int] | None:
@@ -30,7 +33,7 @@ def epoch_total(outcome: Outcome) -> list[int] | None:
     # No worker can copy more than the dataset's objects take up.
     copyable = outcome.loader["workers"] * outcome.loader["object_bytes"] * 1.1
     left_to_copy = max(0, copyable - (held[2] - samples[0][1].total + samples[0][1].shared))
-    low = _slowing(*new, thirds_left) + min(_slowing(*copied, thirds_left), left_to_copy)
+    low = _slowing(new, thirds_left) + min(_slowing(copied, thirds_left), left_to_copy)
     high = max(new[1], sum(new) / 2 * bool(new[1])) * thirds_left + min(copied[1] * thirds_left, left_to_copy)
     return [round(peak + min(low, high)), round(peak + high)]
 
@@ -43,8 +46,11 @@ def _peaks(points: Sequence[tuple[int, float]], read: int) -> list[float]:
     ]
 
 
-def _slowing(earlier: float, later: float, thirds: float) -> float:
+def _slowing(growth: Sequence[float], thirds: float) -> float:
     """What is still to come if growth keeps slowing as it did from the second third to the last."""
+    earlier, later = growth
+    if later < _SETTLING:
+        return 0.0
     if later >= earlier:
         return earlier * thirds
     ratio = later / earlier

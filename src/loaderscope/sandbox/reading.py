@@ -42,7 +42,8 @@ def serve(original: Any, names: Names, framework: str | None, work: str) -> None
         wire.send("prepared", **described)
         if start := wire.receive():
             _record_in(start["spool"])
-            _Reader(loader, order, wire, stacks).read()
+            reader = _Reader(loader, order, wire, stacks)  # named, so that its workers stay to be measured
+            reader.read()
     except LoaderscopeError as error:
         wire.send("failed", error=str(error))
     except BaseException as error:  # noqa: BLE001 - the user's dataset may raise anything, SystemExit too

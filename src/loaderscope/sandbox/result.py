@@ -94,7 +94,8 @@ def result_of(folder: Path, state: State) -> Trial:
     variants = []
     for variant in state["variants"]:
         run = folders.variant_run(folder, variant)
-        variants.append(Variant(**{name: variant[name] for name in names} | {"run": run and str(run)}))
+        fields: State = {name: variant[name] for name in names} | {"run": run and str(run)}
+        variants.append(Variant(**fields))
     return Trial(state["route"], state["protection"], variants, [conditions(state), *state["notes"]])
 
 

@@ -53,7 +53,9 @@ def subject_of(run: RunFolder, loader: int | None = None, rank: int | None = Non
             name, choices = field.replace("number", "loader"), words.listing(list(map(str, present)), most=16)
             raise LoaderscopeError(f'Run "{run.name}" has no {name} {wanted}. Choose from: {choices}.')
         found = [each for each in found if wanted in (None, getattr(each, field))]
-    blamed = [(each.loader, each.rank) for each in findings_of(run) if each.fixes and each.loader is not None]
+    blamed = [
+        (each.loader, each.rank) for each in findings_of(run, merged=False) if each.fixes and each.loader is not None
+    ]
 
     def order(subject: Subject) -> tuple[int, ...]:
         places = (at for at, (n, r) in enumerate(blamed) if n == subject.number and r in (None, subject.rank))
@@ -69,7 +71,7 @@ def why_no_snapshot(subject: Subject) -> str | None:
         return "The job has ended."
     if not trainer.hooked:
         return "The job was attached from outside."
-    findings = recommending.about(findings_of(subject.run), subject.number, subject.rank)
+    findings = recommending.about(findings_of(subject.run, merged=False), subject.number, subject.rank)
     return (
         "The job hangs."
         if any(each.cause == "worker-hang" and each.severity == "critical" for each in findings)
@@ -112,13 +114,15 @@ def for_replay(subject: Subject, asked: Plan, why: str) -> Plan:
     if is_beside_job:
         room.require(node, subject.rank, replays=True)
     command, trainer = list(info["command"]), node.processes.get(subject.loader["process"])
-    if trainer and trainer.executable and command[0].startswith("python") and os.path.exists(trainer.executable):
-        command[0] = trainer.executable
+    python = trainer.executable if trainer and trainer.executable and os.path.isfile(trainer.executable) else None
+    if python and command[0].startswith("python"):
+        command[0] = python
     return dataclasses.replace(
         _informed(subject, asked),
         route="replay",
         job=_job(subject) if is_beside_job else None,
         command=command,
+        programs=os.path.dirname(python) if python and command[0] != python else None,
         directory=os.path.realpath(info["directory"]),
         variables=secrets.allowed_environment(info["environment"]),
         notes=[why + REPLAYED],
@@ -132,7 +136,9 @@ def why_no_replay(subject: Subject) -> str | None:
         return f"Its command was stored with secrets masked, so it cannot be replayed. {_INSTEAD}"
     if len(command) < 2 or any("ipykernel" in word for word in command) or not info["directory"]:
         return f"It has no script to replay. Call loaderscope.trial(loader) where the loader is. {_INSTEAD}"
-    if "\0" in "".join([*command, info["directory"]]) or not os.path.isdir(info["directory"]):
+    if "\0" in "".join([*command, info["directory"], *info["environment"].values()]) or not os.path.isdir(
+        info["directory"]
+    ):
         return f"Its folder {info['directory']} is not on this machine. {_INSTEAD}"
     is_one_rank = info["environment"].get("WORLD_SIZE", "1") != "1"
     if len(run.nodes) > 1 or is_one_rank or (len(ranks) > 1 and run.status == "running"):
@@ -164,6 +170,7 @@ def protection_of(plan: Plan) -> str:
 def as_typed(plan: Plan) -> str:
     """All that a replay will run, for the user to agree to."""
     variables = [f"{name}={shlex.quote(value)}" for name, value in plan.variables.items()]
+    variables += [f"PATH={shlex.quote(plan.programs)}:$PATH"] if plan.programs else []
     return " ".join([f"cd {shlex.quote(plan.directory)} &&", *variables, shlex.join(plan.command)])
 
 
@@ -175,7 +182,7 @@ def _informed(subject: Subject, asked: Plan) -> Plan:
     """With what the run knows: the job's pace, its limit, and the fixes that it calls for."""
     rows = subject.node.read(records.PACE, most=2000)
     steps = [step for step in rows["step_p50"][rows["loader"] == subject.loader["loader"]].tolist() if 0 <= step < 3600]
-    findings = recommending.about(findings_of(subject.run), subject.number, subject.rank)
+    findings = recommending.about(findings_of(subject.run, merged=False), subject.number, subject.rank)
     limit = subject.node.latest.get("limit", {}).get("bytes")
     return dataclasses.replace(
         asked,

@@ -24,7 +24,7 @@ from loaderscope.store import creation, files, identity, requests
 from loaderscope.store.reader import RunFolder
 
 _SNAPSHOT_SECONDS = 150.0
-_REPLAY_SECONDS = 1800.0
+_REPLAY_SECONDS, _LEAST_REPLAY_SECONDS = 1800.0, 120.0
 _PACKAGE = Path(loaderscope.__file__).parent
 _LANDLOCKED = (
     "import os, sys; sys.path.append(sys.argv[1]); from loaderscope.sandbox import landlock, workplace; "
@@ -126,8 +126,8 @@ def _environment(session: Session, spool: str) -> dict[str, str]:
     plan = session.plan
     environment = {name: value for name, value in os.environ.items() if name != records.OURS_VARIABLE} | plan.variables
     search = [str(_PACKAGE / "hook" / "site"), environment.get("PYTHONPATH")]
-    if os.sep in plan.command[0]:  # so that a wrapper's `python` is the recorded one too
-        environment["PATH"] = os.pathsep.join([os.path.dirname(plan.command[0]), environment.get("PATH", os.defpath)])
+    if plan.programs:
+        environment["PATH"] = os.pathsep.join([plan.programs, environment.get("PATH", os.defpath)])
     environment.setdefault("PYTHONHASHSEED", "0")
     return environment | {
         "PYTHONPATH": os.pathsep.join(filter(None, search)),
@@ -141,14 +141,15 @@ def _environment(session: Session, spool: str) -> dict[str, str]:
 
 def _await_loader(session: Session, script: subprocess.Popen[bytes]) -> Wire:
     plan, meter = session.plan, Meter(script.pid)
-    deadline = time.monotonic() + _REPLAY_SECONDS
+    patience = _REPLAY_SECONDS if plan.seconds is None else max(_LEAST_REPLAY_SECONDS, 20 * plan.seconds)
+    deadline = time.monotonic() + patience
     while (wire := session.accept(0.05)) is None:
         if script.poll() is not None:
             raise LoaderscopeError(_why_it_ended(session, script.returncode))
         if time.monotonic() > deadline:
             raise LoaderscopeError(
-                f"The command did not reach loader {plan.loader} in {words.duration(_REPLAY_SECONDS)}. "
-                "Build the loader alone with --factory."
+                f"The command did not reach loader {plan.loader} in {words.duration(patience)}. "
+                "Raise --seconds, which allows it 20 times as long, or build the loader alone with --factory."
             )
         if sample := meter.sample():
             if plan.memory_limit and sample.total > plan.memory_limit:

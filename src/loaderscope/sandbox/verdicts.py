@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from loaderscope import words
+from loaderscope.sandbox import projection
 from loaderscope.sandbox.folder import State
 from loaderscope.sandbox.outcome import Outcome
 from loaderscope.sandbox.plan import FOR_EITHER, FOR_SPEED, names_in
 from loaderscope.words import MIB
 
 TRUSTED_DATA = ("identical", "corrected", "reordered")
-_MEMORY_NOISE, _MEMORY_SHARE = 12 * MIB, 0.03
+_MEMORY_NOISE, _MEMORY_SHARE = 12 * MIB, 0.05
 _SPEED_NOISE, _SIDE_EFFECT_NOISE = 0.1, 0.25
 _WORTHWHILE_LOSS = 2.0
 """A fix that does what it is for may cost up to this factor elsewhere, and is then said to."""
@@ -32,13 +33,14 @@ class Verdict(NamedTuple):
 
 
 def speed_may_differ(baseline: Outcome, variant: Outcome) -> bool:
-    """Only then is it worth running the unchanged loader again, to learn the noise."""
-    return _speed([baseline], variant) is not None
+    """Only then is it worth running both again, to learn the noise."""
+    return _speed([baseline], [variant]) is not None
 
 
-def judge(baselines: Sequence[Outcome], variant: Outcome, data: str) -> Verdict:
-    """`baselines` are the unchanged loader's passes, the first of them the one that is shown."""
-    baseline, names = baselines[0], names_in(variant.order.fixes)
+def judge(baselines: Sequence[Outcome], variants: Sequence[Outcome], data: str) -> Verdict:
+    """From all passes of the unchanged loader and of the variant. The first of each is the one that is shown."""
+    baseline, variant = baselines[0], variants[0]
+    names = names_in(variant.order.fixes)
     if data == "different":
         return Verdict("worse", "It changes the data.")
     if baseline.status != "ok":
@@ -48,14 +50,14 @@ def judge(baselines: Sequence[Outcome], variant: Outcome, data: str) -> Verdict:
                 "better", f"It read {words.count(len(variant.batches), 'batch')}; the unchanged loader {ended}."
             )
         return Verdict("no-change", f"It did not get as far as the batch at which the unchanged loader {ended}.")
-    found = [_memory(baselines, variant), _speed(baselines, variant), _cache(baseline, variant)]
+    found = [_memory(baselines, variant), _speed(baselines, variants), _cache(baseline, variant)]
     effects = [effect for effect in found if effect is not None]
     said = [effect.words for effect in effects]
     if baseline.moved and not variant.moved and "reopen-files" in names:
         files = words.listing([os.path.basename(path) for path in baseline.moved])
         return Verdict("better", " ".join([f"The workers no longer share their position in {files}.", *said]))
     if not effects:
-        return Verdict("no-change", "Memory and speed are the same within the noise.")
+        return Verdict("no-change", f"Memory and speed are the same within the noise.{_still_growing(baseline)}")
     aims = {"speed"} if names <= FOR_SPEED else {"speed", "memory"} if names & (FOR_SPEED | FOR_EITHER) else {"memory"}
     gains = [effect for effect in effects if effect.factor > 1]
     losses = [effect for effect in effects if effect.factor < 1]
@@ -65,6 +67,12 @@ def judge(baselines: Sequence[Outcome], variant: Outcome, data: str) -> Verdict:
     return Verdict("better" if worthwhile or not losses else "worse", " ".join(said))
 
 
+def _still_growing(baseline: Outcome) -> str:
+    projected, peak = projection.epoch_total(baseline), baseline.total()
+    grows = projected is not None and peak is not None and projected[0] > 1.2 * peak
+    return " The unchanged loader was still growing, so a longer trial may tell them apart." if grows else ""
+
+
 def _memory(baselines: Sequence[Outcome], variant: Outcome) -> Effect | None:
     """Compared over the same number of batches."""
     count = min(len(baselines[0].batches), len(variant.batches))
@@ -72,15 +80,19 @@ def _memory(baselines: Sequence[Outcome], variant: Outcome) -> Effect | None:
     before, after = [total for total in totals if total], variant.total(count)
     if not before or not after:
         return None
-    noise = max(_MEMORY_NOISE, _MEMORY_SHARE * min(before[0], after), max(before) - min(before))
+    # What the trainer held at the fork is the same in every pass, however large it is.
+    added = min(max(sample.added for _, sample in each.samples) for each in (baselines[0], variant))
+    noise = max(_MEMORY_NOISE, _MEMORY_SHARE * added, max(before) - min(before))
     if min(before) - noise <= after <= max(before) + noise:
         return None
     way = "falls" if after < before[0] else "rises"
     return Effect("memory", before[0] / after, f"The total {way} from {words.size(before[0])} to {words.size(after)}.")
 
 
-def _speed(baselines: Sequence[Outcome], variant: Outcome) -> Effect | None:
-    before, after = [each.rate for each in baselines if each.rate], variant.rate
+def _speed(baselines: Sequence[Outcome], variants: Sequence[Outcome]) -> Effect | None:
+    """Every pass of the one must be clear of every pass of the other."""
+    variant = variants[0]
+    before, after = ([each.rate for each in passes if each.rate] for passes in (baselines, variants))
     if not before or not after:
         return None
     is_aim = bool(names_in(variant.order.fixes) & (FOR_SPEED | FOR_EITHER))
@@ -88,14 +100,15 @@ def _speed(baselines: Sequence[Outcome], variant: Outcome) -> Effect | None:
     bursts = 2 * max(baselines[0].loader["workers"], variant.loader["workers"], 1)
     noise = 1 + max(
         _SPEED_NOISE if is_aim else _SIDE_EFFECT_NOISE,
-        max(before) / min(before) - 1,
+        (max(before) / min(before) - 1) / 2,
         bursts / min(len(baselines[0].batches), len(variant.batches)),
     )
     # A fix for memory that seems faster has more likely found the files in the page cache.
-    if after >= min(before) / noise and (after <= max(before) * noise or not is_aim):
+    if max(after) >= min(before) / noise and (min(after) <= max(before) * noise or not is_aim):
         return None
-    way = "rises" if after > before[0] else "falls"
-    return Effect("speed", after / before[0], f"Speed {way} from {rate(before[0])} to {rate(after)} batches a second.")
+    way = "rises" if after[0] > before[0] else "falls"
+    said = f"Speed {way} from {rate(before[0])} to {rate(after[0])} batches a second."
+    return Effect("speed", after[0] / before[0], said)
 
 
 def _cache(baseline: Outcome, variant: Outcome) -> Effect | None:

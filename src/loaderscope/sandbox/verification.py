@@ -28,7 +28,7 @@ def verify(baseline: Outcome, variant: Outcome, rerun: Rerun) -> Data:
     if None in baseline.digests + variant.digests:
         return Data("unverifiable", "The batches hold objects that cannot be compared.")
     mends_handle = bool(baseline.moved) and not variant.moved
-    if _agree(baseline, variant) and not (mends_handle and baseline.status == "failed"):
+    if agree(baseline, variant) and not (mends_handle and baseline.status == "failed"):
         return Data("identical", f"All {words.count(count, 'batch')} compared are identical.")
     if mends_handle:
         return _against_one_process(baseline, variant, rerun)
@@ -36,7 +36,7 @@ def verify(baseline: Outcome, variant: Outcome, rerun: Rerun) -> Data:
         return Data("unverifiable", "The unchanged loader gave no batch to compare with.")
     if sorted(baseline.digests[:count]) == sorted(variant.digests[:count]):
         return Data("reordered", "The same batches came in another order.")
-    if not _agree(baseline, rerun(baseline.order)):
+    if not agree(baseline, rerun(baseline.order)):
         shared = f" Its workers share their position in {baseline.moved[0]}." if baseline.moved else ""
         return Data("unverifiable", f"The unchanged loader gives other batches each time, even when seeded.{shared}")
     if variant.loader["iterable"] or names_in(variant.order.fixes) & _REDRAWING:
@@ -76,12 +76,12 @@ def _same_samples(one: Outcome, other: Outcome) -> bool | None:
     if one.status != "ok" or other.status != "ok":
         return None
     if not one.loader["iterable"]:
-        return _agree(one, other)
+        return agree(one, other)
     ours, theirs = (collections.Counter(each for batch in p.digests for each in batch) for p in (one, other))
     return ours == theirs if one.epochs and other.epochs and None not in ours else None
 
 
-def _agree(one: Outcome, other: Outcome) -> bool:
+def agree(one: Outcome, other: Outcome) -> bool:
     """Over the batches that both read, with epochs that end at the same place."""
     return bool(one.batches and other.batches) and not _differing(one, other)
 

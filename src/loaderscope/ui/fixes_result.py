@@ -41,7 +41,7 @@ class ResultView:
         self._cards = [
             _card("Total", result.HEADINGS["Total"], self._curves[0].figure),
             _card("Private per worker", result.HEADINGS["Per worker"], self._curves[1].figure),
-            _card("Batches a second, by workers", _SWEEP_HINT, self._sweep.figure),
+            _card("Batches/s by workers", _SWEEP_HINT, self._sweep.figure),
         ]
         self._table, self._conclusions, self._heading = (
             Html(on_action=self._act, stylesheets=[fixes_views.STYLE]) for _ in range(3)

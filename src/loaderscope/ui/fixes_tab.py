@@ -47,7 +47,7 @@ class FixesTab:
             Html(on_action=self._act, stylesheets=[fixes_views.STYLE]) for _ in range(4)
         )
         self._result = ResultView(context, self._failed)
-        left = pn.Column(self._switches, width=260 if context.embedded else 310, margin=0)
+        left = pn.Column(self._switches, sizing_mode="stretch_width", styles={"flex": "0 0 clamp(220px, 23vw, 340px)"})
         right = pn.Column(
             *(self._controls, self._status, self._result.view, self._history),
             sizing_mode="stretch_width",
@@ -79,7 +79,9 @@ class FixesTab:
         return next((each for each in known if (each["number"], each["rank"]) == (context.loader, context.rank)), None)
 
     def _findings(self) -> list[Finding]:
-        return recommending.about(findings_of(self._context.run), self._context.loader or 0, self._context.rank or 0)
+        return recommending.about(
+            findings_of(self._context.run, merged=False), self._context.loader or 0, self._context.rank or 0
+        )
 
     def _read_trials(self) -> list[tuple[Path, State]]:
         """One that has ended never changes, so it is read once."""

@@ -34,9 +34,11 @@ STYLE = """
 .ls .choices button { font-size: 12px; padding: 1px 9px; }
 .ls [aria-pressed="true"] { background: rgba(31, 131, 201, 0.2); border-color: var(--accent); }
 .ls .bar > button.primary { font-size: 14px; padding: 6px 22px; }
+.ls .variants td:first-child { white-space: pre; }
 .push { margin-left: auto; }
-.ls .variants td:not(:first-child), .ls .variants th { white-space: nowrap; }
-.ls .variants :is(td, th) { padding-inline: 7px; }
+.ls .variants :is(td, th) { padding-inline: 6px; }
+.ls .variants td { white-space: nowrap; }
+.ls .variants td:nth-child(6) { min-width: 86px; white-space: normal; }
 .ls .notice pre { margin: 6px 0 2px; white-space: pre-wrap; }
 .ls pre.paste { user-select: all; }
 .ls .notice ul { font-size: 13px; padding-left: 18px; }
@@ -84,7 +86,7 @@ def variants(state: State) -> Markup:
         cached = [words.size(variant["cached_bytes"]) if variant["batches"] else ""] if shows_cache else []
         hint = "This variant's own findings, plots and flamegraph."
         opener = button("Open", f"open {index}", hint=hint) if variant["run"] else None
-        rows.append(row([join([dot, name]), badge, *figures, *cached, opener]))
+        rows.append(row([join([dot, name.replace(", ", ",\n")]), badge, *figures, *cached, opener]))
     return table([*(term(*each) for each in headings.items()), ""], rows, class_="variants")
 
 

@@ -23,9 +23,10 @@ def answer(loader: int, work: str) -> dict[str, Any]:
         _await(fork)
     finally:
         fork.withdraw()
+        if fork.collect is not None:
+            fork.collect()
     if fork.collect is None:
         raise LoaderscopeError(fork.problem)
-    fork.collect()
     return {"forked": True}
 
 

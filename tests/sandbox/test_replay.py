@@ -1,0 +1,141 @@
+"""Replays and factories: the user's code runs again, and their files stay as they are."""
+
+import os
+import sys
+
+import pytest
+
+from loaderscope.sandbox import landlock, protection, routes
+from loaderscope.sandbox.plan import Plan
+
+from support.jobs import Job, cli, write_script
+from support.trials import refused, tried
+
+pytestmark = pytest.mark.job
+
+TRAIN = """
+import loaderscope
+
+loaderscope.watch()
+with open("log", "w") as log:
+    log.write(f"started {os.getpid()}")
+torch.save(torch.rand(2), "checkpoint.pt")
+if "ELSEWHERE" in os.environ:
+    open(os.path.join(os.environ["ELSEWHERE"], "cache"), "w").close()
+
+for batch in DataLoader(range(8)):
+    pass
+for batch in DataLoader(range(int(os.environ.get("OMP_NUM_THREADS", 1)) * 40), batch_size=2, num_workers=2):
+    pass
+"""
+FACTORY = """
+def build():
+    return DataLoader(range(100), batch_size=2)
+
+def dataset():
+    return range(100)
+
+def writing():
+    open("kept", "w").close()
+"""
+QUICK = ("--fix", "trim-heap", "--batches", "10")
+
+
+@pytest.fixture(scope="module")
+def ended(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ended")
+    if routes.protection_of(Plan(directory=str(folder))) != "bubblewrap-overlay":
+        pytest.skip("bubblewrap 0.11 or newer cannot make an overlay here")
+    with Job(folder, TRAIN) as job:
+        assert job.launcher.wait(300) == 0, job.stderr
+    return job
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def test_a_stored_run_is_replayed_only_with_consent_and_its_files_stay(ended, tmp_path):
+    before = contents(ended.folder)
+    said = refused(ended.path, *QUICK, cwd=tmp_path)
+    assert f"cd {ended.folder} &&" in said and f"{sys.executable} train.py" in said and "--yes" in said
+    trial = tried(ended.path, *QUICK, "--yes", cwd=tmp_path)
+    assert (trial["route"], trial["protection"]) == ("replay", "bubblewrap-overlay")
+    assert [(each["status"], each["data"]) for each in trial["variants"]] == [("ok", "identical")] * 2
+    assert trial["variants"][0]["worker_private_bytes"] > 0, "the loader with workers is the one that matters"
+    assert contents(ended.folder) == before
+
+
+def test_a_refused_write_names_its_path_and_scratch_allows_it(ended, tmp_path):
+    options = {"cwd": ended.folder, "env": os.environ | {"ELSEWHERE": str(tmp_path)}}
+    last = refused(*QUICK, "train.py", **options).splitlines()[-1]
+    assert f"write to {tmp_path}/cache" in last and f"--scratch {tmp_path}" in last
+    assert not (tmp_path / "cache").exists()
+    done = cli("try", *QUICK, "--scratch", tmp_path, "--", sys.executable, "train.py", **options)
+    assert done.returncode == 0 and "identical" in done.stdout and "replaying: cd" in done.stderr
+    assert (tmp_path / "cache").exists()
+
+
+def test_a_command_with_no_loader_says_so(ended):
+    assert "without iterating loader 0" in refused(*QUICK, "--", sys.executable, "-c", "pass", cwd=ended.folder)
+
+
+def test_a_masked_command_is_not_replayed(tmp_path):
+    with Job(tmp_path, "list(DataLoader(range(4)))", arguments=["--token", "sesame"]) as job:
+        job.launcher.wait(300)
+    assert "secrets masked" in refused(job.path, "--yes", *QUICK)
+
+
+def test_a_factory(tmp_path):
+    write_script(tmp_path, FACTORY, "data.py")
+    trial = tried("--factory", "data:build", *QUICK, "--yes", cwd=tmp_path)
+    assert trial["route"] == "factory"
+    assert [(each["fixes"], each["batches"]) for each in trial["variants"]] == [([], 10), (["trim-heap"], 10)]
+    assert "Have it return a DataLoader" in refused("--factory", "data.py:dataset", "--yes", cwd=tmp_path)
+    assert "no module absent" in refused("--factory", "absent:build", "--yes", cwd=tmp_path)
+    assert "data:build_loader" in refused("--factory", "data", code=2)
+
+
+@pytest.mark.skipif(not landlock.version(), reason="this kernel has no Landlock")
+def test_without_bubblewrap_landlock_refuses_the_write(tmp_path):
+    write_script(tmp_path, FACTORY, "data.py")
+    (tmp_path / "kept").write_text("mine")
+    said = refused("--factory", "data:writing", cwd=tmp_path, env=os.environ | {"PATH": str(tmp_path)})
+    assert "protection: landlock" in said and f"write to {tmp_path}/kept" in said
+    assert (tmp_path / "kept").read_text() == "mine"
+
+
+def test_with_no_protection_even_a_typed_command_needs_consent(monkeypatch, capsys):
+    from loaderscope.cli import trial
+    from loaderscope.errors import LoaderscopeError
+
+    monkeypatch.setattr(protection.shutil, "which", lambda name: None)
+    monkeypatch.setattr(landlock, "version", lambda: 0)
+    plan = routes.for_command(["python", "train.py"], Plan())
+    with pytest.raises(LoaderscopeError, match="--yes"):
+        trial._agreed(plan, yes=False, stored=False)
+    assert "protection: none" in capsys.readouterr().err
+    assert trial._agreed(plan, yes=True, stored=False).unprotected
+
+
+def test_with_no_fix_named_the_diagnosis_chooses(tmp_path):
+    source = """
+    class Records(Dataset):
+        def __init__(self):
+            self.file = open(__file__, "rb", buffering=0)
+
+        def __len__(self):
+            return 100_000
+
+        def __getitem__(self, index):
+            self.file.seek(index % 200)
+            time.sleep(0.002)
+            return self.file.read(4)
+
+    for batch in DataLoader(Records(), batch_size=16, shuffle=True, num_workers=2):
+        pass
+    """
+    write_script(tmp_path, source)
+    variants = tried("--batches", "250", "--yes", "train.py", cwd=tmp_path)["variants"]
+    fixed = next(each for each in variants if each["fixes"] == ["reopen-files"])
+    assert (fixed["verdict"], fixed["data"], fixed["recommended"]) == ("better", "corrected", True)
