@@ -18,6 +18,19 @@ if TYPE_CHECKING:
     from loaderscope.flamegraph.stacks import Stacks
 
 
+class Findings(list["Finding"]):
+    """A plain list, but for how a notebook shows it."""
+
+    def __init__(self, folder: RunFolder, findings: list[Finding]) -> None:
+        super().__init__(findings)
+        self._folder = folder
+
+    def _repr_html_(self) -> str:
+        from loaderscope.ui import notebook_displays
+
+        return notebook_displays.of_findings(self._folder, self)
+
+
 class Run:
     """A recorded job, live or ended. Get one from `watch()` or `open_run()`."""
 
@@ -61,7 +74,13 @@ class Run:
         from loaderscope.diagnosis.review import findings_of
 
         self._folder.refresh()
-        return findings_of(self._folder)
+        return Findings(self._folder, findings_of(self._folder))
+
+    def show(self) -> None:
+        """The live page: in the cell's output in a notebook, and otherwise in a browser. It does not block."""
+        from loaderscope.ui import notebook
+
+        notebook.show(self._folder)
 
     def flame(
         self,
@@ -107,6 +126,11 @@ class Run:
     def __repr__(self) -> str:
         self._folder.refresh()
         return f"<Run {words.printable(self._folder.name)}: {self._folder.status}>"
+
+    def _repr_html_(self) -> str:
+        from loaderscope.ui import notebook_displays
+
+        return notebook_displays.of_run(self._folder)
 
 
 def watch(out: str | os.PathLike[str] | None = None, memory_limit: str | int | None = None) -> Run:

@@ -1,0 +1,121 @@
+"""`Run.show`: the page in a cell's output, or else in a browser. This imports no Panel.
+
+The page's server is a process of its own, so it goes on while a cell trains or holds the GIL.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import json
+import os
+import secrets
+import shlex
+import socket
+import sys
+import threading
+import webbrowser
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import parse_qs, urlsplit
+
+from markupsafe import Markup
+
+from loaderscope import words
+from loaderscope.charts.markup import tag
+from loaderscope.store.reader import RunFolder
+from loaderscope.ui import background, opener
+from loaderscope.ui.notebook_displays import plain
+
+_MOST_SERVERS = 3
+"""Each is a Python process with Panel loaded, and a cell that is run again may make a new run each time."""
+_HEIGHT = 700
+
+
+class _Server(NamedTuple):
+    link: str
+    port: int
+    token: str
+    lifetime: contextlib.ExitStack
+
+
+_servers: dict[Path, _Server] = {}
+"""By run, the one shown last at the end."""
+
+
+def show(run: RunFolder) -> None:
+    server = _server_of(run.path.resolve())
+    later = words.printable(f"loaderscope serve {shlex.quote(str(run.path))}")
+    if not _has_kernel():
+        # Standard output is the job's.
+        print(f"loaderscope: the page is at {server.link} until this program ends. Later: {later}", file=sys.stderr)
+        if any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
+            threading.Thread(target=webbrowser.open, args=(opener.private_link(server.link),), daemon=True).start()
+    elif "google.colab" in sys.modules:
+        from google.colab import output
+
+        output.serve_kernel_port_as_iframe(server.port, path=f"/?ls_token={server.token}&embed=1", height=_HEIGHT)
+    else:
+        from IPython.display import display
+
+        display({"text/html": _frame(server, later), "text/plain": f"The page is at {server.link}"}, raw=True)
+
+
+def _has_kernel() -> bool:
+    """False for IPython in a terminal, too."""
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def _server_of(run: Path) -> _Server:
+    if run in _servers and not _is_listening(_servers[run].port):
+        _servers.pop(run).lifetime.close()
+    if run not in _servers:
+        while len(_servers) >= _MOST_SERVERS:
+            _servers.pop(next(iter(_servers))).lifetime.close()
+        lifetime = contextlib.ExitStack()
+        link = lifetime.enter_context(background.serving(run))
+        address = urlsplit(link)
+        _servers[run] = _Server(link, address.port or 0, parse_qs(address.query)["token"][0], lifetime)
+    _servers[run] = _servers.pop(run)
+    return _servers[run]
+
+
+def _is_listening(port: int) -> bool:
+    try:
+        socket.create_connection(("127.0.0.1", port), timeout=5).close()
+    except OSError:
+        return False
+    return True
+
+
+@atexit.register
+def _end_servers() -> None:
+    while _servers:
+        _servers.popitem()[1].lifetime.close()
+
+
+def _frame(server: _Server, later: str) -> str:
+    """Only the browser can tell which way to the server is open, so a script there makes the frame."""
+    settings: dict[str, Any] = {
+        "id": f"loaderscope-{secrets.token_hex(6)}",
+        "port": server.port,
+        "token": server.token,
+        "height": _HEIGHT,
+        "host": socket.gethostname(),
+        "later": later,
+        "hubPrefix": os.environ.get("JUPYTERHUB_SERVICE_PREFIX"),
+        "editorProxy": os.environ.get("VSCODE_PROXY_URI"),
+    }
+    source = Path(__file__).with_name("notebook_frame.js").read_text()
+    given = json.dumps(settings).replace("<", "\\u003c")
+    without_script = tag(
+        "p",
+        "loaderscope's page shows here while its kernel runs, in a trusted notebook. Run the cell again, ",
+        tag("a", "open the page", href=server.link, target="_blank"),
+        ", or run ",
+        tag("code", later),
+        ".",
+    )
+    script = Markup(f"<script>(() => {{\n{source}\nshowPage({given})\n}})()</script>")
+    return plain(tag("div", without_script, script, id=settings["id"]))
