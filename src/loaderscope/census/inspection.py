@@ -30,6 +30,13 @@ def is_user_file(path: str) -> bool:
     return not (path.startswith((_STDLIB, "<frozen")) or any(folder in path for folder in _LIBRARY_FOLDERS))
 
 
+def shown_file(path: str) -> str:
+    """A notebook cell's file is named by a hash. Its reader knows it as In[5]."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    number = getattr(getattr(shell, "compile", None), "_filename_map", {}).get(path)
+    return path if number is None else f"In[{number}]"
+
+
 def is_user_module(name: object) -> bool:
     module = sys.modules.get(name) if type(name) is str else None
     if type(module) is not types.ModuleType:

@@ -42,7 +42,7 @@ class Job:
             "goodbye": self._goodbye,
             "snapshot": self._snapshot,
             "event": self._event,
-            "dropped": self._dropped,
+            "dropped": lambda *_: self.note_dropped(),
             "off": self._off,
         }
         self._by_trainer: dict[tuple[int, int], Pace] = {}
@@ -57,7 +57,8 @@ class Job:
             return
         process = self.processes.get(pid)
         if kind == records.BATCH_FRAME:
-            self._batch(process, *records.BATCH_BODY.unpack(body))
+            for batch in records.BATCH_BODY.iter_unpack(body):
+                self._batch(process, *batch)
         elif kind == records.FETCH_START_FRAME:
             self._fetch_started(process, body)
         else:
@@ -244,7 +245,7 @@ class Job:
         fields = {name: value for name, value in message["event"].items() if name != "kind"}
         self.recorder.event(message["event"]["kind"], at, **fields | {"process": process.key})
 
-    def _dropped(self, process: Tracked, at: float, message: Message) -> None:
+    def note_dropped(self) -> None:
         self.recorder.gap("batches", "Some batches went unrecorded, because the collector fell behind.")
 
     def _off(self, process: Tracked, at: float, message: Message) -> None:

@@ -8,7 +8,6 @@ import time
 from pathlib import Path
 
 from loaderscope import records
-from loaderscope.collector import spool as spools
 from loaderscope.collector.deaths import Coroner
 from loaderscope.collector.desk import Desk
 from loaderscope.collector.job import Job, Message
@@ -66,7 +65,7 @@ class Collector:
     def _sleep(self, until: float) -> None:
         """The pipe is emptied on a timer: waking for each frame would cost the job a context switch per batch."""
         root = self._processes.root
-        is_filling = self._spool.last_read > spools.CAPACITY // 32
+        is_filling = self._spool.last_read > self._spool.capacity // 32
         pause = 0.01 if is_filling or root.ended else 0.05 if self._desk.awaited else 0.25
         ready = select.select(
             [] if root.pidfd is None else [root.pidfd], [], [], max(0, min(pause, until - time.monotonic()))
@@ -80,6 +79,8 @@ class Collector:
                 self._finish = body
             else:
                 self._job.take(kind, pid, body)
+        if self._spool.was_full:
+            self._job.note_dropped()
 
     def _is_over(self) -> bool:
         root = self._processes.root

@@ -18,7 +18,7 @@ from loaderscope import records
 from loaderscope.errors import LoaderscopeError
 from loaderscope.store import files, identity
 
-CAPACITY = 2**20
+_CAPACITY, _USUAL_CAPACITY = 2**20, 2**16
 _PREFIX = "loaderscope-spool-"
 _OWNER = "owner.json"
 _MOST_PARTIAL_MESSAGES = 256
@@ -28,8 +28,9 @@ class Spool:
     def __init__(self, path: str) -> None:
         self.path = path
         self.descriptor = os.open(os.path.join(path, records.SPOOL_PIPE), os.O_RDWR | os.O_NONBLOCK)
+        self.capacity = _USUAL_CAPACITY
         with contextlib.suppress(OSError, AttributeError):
-            fcntl.fcntl(self.descriptor, fcntl.F_SETPIPE_SZ, CAPACITY)
+            self.capacity = fcntl.fcntl(self.descriptor, fcntl.F_SETPIPE_SZ, _CAPACITY)
         self._partial: dict[tuple[int, int], bytes] = {}
         self.last_read = 0
 
@@ -49,6 +50,11 @@ class Spool:
                 shutil.rmtree(path, ignore_errors=True)
         raise LoaderscopeError("Cannot make a pipe in /dev/shm or /tmp. Set TMPDIR to a writable local folder.")
 
+    @property
+    def was_full(self) -> bool:
+        """The kernel fills a pipe by pages, and leaves the end of each unused."""
+        return self.last_read > 0.9 * self.capacity
+
     def close(self, *, remove: bool) -> None:
         os.close(self.descriptor)
         if remove:
@@ -57,7 +63,7 @@ class Spool:
     def frames(self) -> Iterator[tuple[int, int, Any]]:
         """The kind, sender and body of all that waits. A message comes whole and parsed, as MESSAGE_END_FRAME."""
         try:
-            data = os.read(self.descriptor, CAPACITY)  # all of it, so that no frame is split
+            data = os.read(self.descriptor, _CAPACITY)  # all of it, so that no frame is split
         except BlockingIOError:
             data = b""
         self.last_read, offset, head = len(data), 0, records.FRAME_HEAD

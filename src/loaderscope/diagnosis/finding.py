@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import html
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +34,6 @@ CAUSES = (
     "rank-straggler",
     "input-bound",
 )
-GROWTH_CAUSES = CAUSES[CAUSES.index("worker-leak") : CAUSES.index("page-cache")]
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,17 @@ class Finding:
         return dataclasses.asdict(self) | {"evidence": list(self.evidence), "fixes": list(self.fixes)}
 
     def _repr_html_(self) -> str:
-        evidence = "".join(f"<li>{html.escape(line)}</li>" for line in self.evidence)
-        fixes = f"<p><b>Try:</b> {html.escape(', '.join(self.fixes))}</p>" if self.fixes else ""
+        def text(sentence: str) -> str:
+            return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(words.printable(sentence)))
+
+        colour = {"critical": "#d55e00", "warning": "#e69f00"}.get(self.severity, "#8a919c")
+        evidence = "".join(f"<li>{text(line)}</li>" for line in self.evidence)
+        fixes = f" <b>Try:</b> {text(', '.join(self.fixes))}" if self.fixes else ""
+        style = f"border-left: 4px solid {colour}; padding: 2px 12px; margin: 10px 0"
         return (
-            f"<div class='tex2jax_ignore'><p><b>{html.escape(self.summary)}</b> "
-            f"<small>{html.escape(f'{self.cause}, {self.severity}')}</small></p>"
-            f"<ul>{evidence}</ul><p>{html.escape(self.outlook or '')}</p>{fixes}</div>"
+            f"<div class='tex2jax_ignore mathjax_ignore' style='{style}'>"
+            f"<small>{text(f'{self.severity}: {self.cause}')}</small><br><b>{text(self.summary)}</b>"
+            f"<ul style='margin: 4px 0'>{evidence}</ul>{text(self.outlook or '')}{fixes}</div>"
         )
 
     def one_line(self) -> str:

@@ -13,7 +13,7 @@ from loaderscope.hook import channel, digests, guard
 from loaderscope.records import GAP
 
 # A trainer that loads this fast by itself skips the record of each start, which would double the hook's cost.
-_HOT_LOOP_SECONDS = 0.001
+HOT_LOOP_SECONDS = 0.001
 
 wants_digests = False
 current: tuple[float, Any] | None = None
@@ -28,7 +28,6 @@ class Timer:
         self.collate_fn, self._digester = fetcher.collate_fn, digester
         self.fetch = self.collate = GAP
         self._position = 0
-        self._started = 0.0
 
     def __call__(self, samples: Any) -> Any:
         if self._digester is not None:
@@ -39,24 +38,16 @@ class Timer:
         return batch
 
     @guard.guarded
-    def starting(self, indices: Any) -> None:
-        global current
-        self._started, self.collate = monotonic(), GAP
-        current = (self._started, indices)
-        if guard.is_worker or not self.fetch < _HOT_LOOP_SECONDS:
-            numbers = whole_indices(indices, records.MOST_INDICES)
-            head = records.FETCH_START_BODY.pack(self._started, len(indices) if type(indices) is list else 1)
-            channel.send_frame(records.FETCH_START_FRAME, head + struct.pack(f"<{len(numbers)}q", *numbers))
+    def report_start(self, started: float, indices: Any) -> None:
+        numbers = whole_indices(indices, records.MOST_INDICES)
+        head = records.FETCH_START_BODY.pack(started, len(indices) if type(indices) is list else 1)
+        channel.send_frame(records.FETCH_START_FRAME, head + struct.pack(f"<{len(numbers)}q", *numbers))
 
     @guard.guarded
-    def finished(self, delivered: bool) -> None:
-        global current
-        now, current = monotonic(), None
-        self.fetch = now - self._started - self.collate if delivered else GAP
-        if guard.is_worker:
-            body = records.FETCH_END_BODY.pack(now, self.fetch, self.collate, self._position % 2**32)
-            channel.send_frame(records.FETCH_END_FRAME, body)
-            self._position += 1
+    def report_end(self) -> None:
+        body = records.FETCH_END_BODY.pack(monotonic(), self.fetch, self.collate, self._position % 2**32)
+        channel.send_frame(records.FETCH_END_FRAME, body)
+        self._position += 1
 
 
 def whole_indices(indices: Any, most: int) -> list[int]:
@@ -87,13 +78,19 @@ def time_fetches(fetcher: Any) -> None:
 @functools.cache
 def _timed(base: Any) -> type:
     def fetch(self: Any, possibly_batched_index: Any) -> Any:
-        self.timer.starting(possibly_batched_index)
+        global current
+        timer, started = self.timer, monotonic()
+        current = (started, possibly_batched_index)
+        if guard.is_worker or not timer.fetch < HOT_LOOP_SECONDS:
+            timer.report_start(*current)
+        timer.fetch = timer.collate = GAP
         try:
             batch = base.fetch(self, possibly_batched_index)
-        except BaseException:
-            self.timer.finished(False)
-            raise
-        self.timer.finished(True)
-        return batch
+            timer.fetch = monotonic() - started - timer.collate
+            return batch
+        finally:
+            current = None
+            if guard.is_worker:
+                timer.report_end()
 
     return type(base.__name__, (base,), {"fetch": fetch, "__module__": base.__module__})

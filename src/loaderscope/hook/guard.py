@@ -24,12 +24,17 @@ def guarded(function: Callable[Arguments, object]) -> Callable[Arguments, None]:
         if channel.on:
             try:
                 function(*args, **kwargs)
-            except Exception as error:
-                if _belongs_to_job(error):
-                    raise
-                turn_off(f"{type(error).__name__}: {error}")
+            except Exception as error:  # noqa: BLE001 - the guard itself
+                caught(error)
 
     return guard
+
+
+def caught(error: Exception) -> None:
+    """For the code that runs on every batch, which catches for itself to spare the wrapper's cost."""
+    if _belongs_to_job(error):
+        raise error
+    turn_off(f"{type(error).__name__}: {error}")
 
 
 def turn_off(reason: str) -> None:

@@ -53,7 +53,7 @@ def _origin(loader: Any) -> tuple[str | None, str | None]:
     while frame is not None:
         code = frame.f_code
         if inspection.is_user_file(code.co_filename) and code not in constructors:
-            return f"{os.path.basename(code.co_filename)}:{frame.f_lineno}", framework
+            return f"{os.path.basename(inspection.shown_file(code.co_filename))}:{frame.f_lineno}", framework
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         framework = _FRAMEWORKS.get(package, framework or ("accelerate" if package == "accelerate" else None))
         frame = frame.f_back

@@ -5,6 +5,7 @@ from __future__ import annotations
 import multiprocessing
 import multiprocessing.util
 import os
+import select
 import sys
 import threading
 import weakref
@@ -15,7 +16,7 @@ from typing import Any
 from loaderscope import records
 from loaderscope.census.survey import survey
 from loaderscope.census.walker import loader_roots
-from loaderscope.hook import channel, helper, loaders
+from loaderscope.hook import channel, fetching, guard, helper, loaders
 from loaderscope.hook.guard import guarded
 from loaderscope.records import GAP
 
@@ -23,6 +24,8 @@ ATTRIBUTE = "_loaderscope"
 TICKET = "loaderscope_loader"
 _CENSUS_SECONDS = 0.08
 _CENSUS_SHARE = 0.002
+_MOST_UNSENT = select.PIPE_BUF - records.FRAME_HEAD.size - records.BATCH_BODY.size
+_pack_batch = records.BATCH_BODY.pack
 
 before_epoch: list[Callable[[Any, int], None]] = []
 """Called with the loader and its number whenever an iterator is made, before any worker starts."""
@@ -46,6 +49,7 @@ class Iteration:
         self.announced = False
         self._worker = -1
         self._returned = GAP
+        self._unsent, self._send_by = b"", 0.0
 
     def announce(self, iterator: Any, new_workers: bool) -> None:
         self.workers = list(getattr(iterator, "_workers", ()))
@@ -54,39 +58,55 @@ class Iteration:
             pids = [process.pid for process in self.workers]
             channel.send("workers", loader=self.number, pids=pids, samples=loaders.epoch_samples(iterator))
 
-    @guarded
     def asked(self, iterator: Any) -> None:
-        if not self.announced:
-            self.announce(iterator, new_workers=True)
-        while at_next_batch:
-            at_next_batch.pop(0)()
-        if self.workers:
-            task = iterator._task_info.get(iterator._rcvd_idx)
-            self._worker = task[0] if task and getattr(iterator, "_in_order", True) else -1
-        self.thread, self.profiler = threading.get_ident(), type(sys.getprofile())
-        self.waiting_since = monotonic()
+        try:
+            if not self.announced:
+                self.announce(iterator, new_workers=True)
+            while at_next_batch:
+                at_next_batch.pop(0)()
+            if self.workers and channel.on:
+                task = iterator._task_info.get(iterator._rcvd_idx)
+                self._worker = task[0] if task and getattr(iterator, "_in_order", True) else -1
+            self.thread, self.profiler = threading.get_ident(), type(sys.getprofile())
+            self.waiting_since = monotonic()
+        except Exception as error:  # noqa: BLE001 - the guard
+            guard.caught(error)
 
-    @guarded
     def received(self, iterator: Any) -> None:
-        now, asked, self.waiting_since = monotonic(), self.waiting_since, None
-        if asked is not None:
+        try:
+            now, asked, self.waiting_since = monotonic(), self.waiting_since, None
+            if asked is None:
+                return
             timer = None if self.workers else getattr(iterator.__dict__.get("_dataset_fetcher"), "timer", None)
             fetch, collate = (timer.fetch, timer.collate) if timer else (GAP, GAP)
             step, self._returned = asked - self._returned, now
-            body = records.BATCH_BODY.pack(self.number, self._worker, asked, now - asked, step, fetch, collate)
-            channel.send_frame(records.BATCH_FRAME, body)
+            self._unsent += _pack_batch(self.number, self._worker, asked, now - asked, step, fetch, collate)
+            # A loop that makes thousands of batches a second by itself sends them a few at a time.
+            if self.workers or now > self._send_by or len(self._unsent) > _MOST_UNSENT:
+                self._send_by = now + fetching.HOT_LOOP_SECONDS
+                self._send_batches()
+        except Exception as error:  # noqa: BLE001 - the guard
+            guard.caught(error)
+
+    def _send_batches(self) -> None:
+        unsent, self._unsent = self._unsent, b""
+        if unsent:
+            channel.send_frame(records.BATCH_FRAME, unsent)
 
     @guarded
     def stopped(self) -> None:
         self.waiting_since = None
+        self._send_batches()
         channel.send("stopped", loader=self.number)
 
     @guarded
-    def report_exits(self) -> None:
-        if self._pid == os.getpid() and (codes := self.exit_codes()):
-            channel.send("exits", codes=codes)
+    def report_the_rest(self) -> None:
+        if self._pid == os.getpid():
+            self._send_batches()
+            if codes := self.exit_codes():
+                channel.send("exits", codes=codes)
 
-    __del__ = report_exits
+    __del__ = report_the_rest
 
     def exit_codes(self) -> dict[int, int]:
         """Of the workers that have ended. None is reaped here, since torch's own checks depend on that."""
@@ -170,7 +190,7 @@ def _say_goodbye() -> None:
         for process in iteration.workers:
             if getattr(getattr(process, "_popen", None), "method", None) == "forkserver":
                 process.is_alive()  # collects the exit code from the server
-        iteration.report_exits()
+        iteration.report_the_rest()
     interactive = hasattr(sys, "ps1") or "ipykernel" in sys.modules
     channel.send("goodbye", failed=hasattr(sys, "last_value") and not interactive)
     helper.stop()

@@ -11,7 +11,7 @@ from loaderscope.collector import jobs, spool
 from loaderscope.collector.launch import Recording
 from loaderscope.collector.recorder import disk_cap
 from loaderscope.errors import LoaderscopeError
-from loaderscope.hook import channel, patches
+from loaderscope.hook import channel, patches, trainer
 from loaderscope.hook.site import _loaderscope_boot
 from loaderscope.store import creation
 
@@ -63,6 +63,8 @@ def stop(run: Path | None = None) -> None:
         and (run is None or run.resolve() == _own[1].node.parent.parent.resolve())
     ):
         recording, _own = _own[1], None
+        for iteration in list(trainer.iterations):
+            iteration.report_the_rest()
         channel.flush()
         patches.uninstall()
         os.environ.pop(records.SPOOL_VARIABLE, None)

@@ -1,0 +1,9 @@
+"""Every benchmark, one after the other. Run it on a quiet machine."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+for name in ("overhead", "collector", "forecast", "report", "page", "flame", "trial", "packing"):
+    print(f"\n== {name}", flush=True)
+    subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")], check=True)
