@@ -110,6 +110,12 @@ def test_sizes_are_close_to_what_was_allocated(build):
     assert sizes.estimate(container).bytes == pytest.approx(allocated, rel=0.35)
 
 
+def test_a_slice_counts_for_the_tensor_that_only_it_keeps_alive():
+    assert sizes.estimate([torch.zeros(10_000)[:10] for _ in range(100)]).buffer_bytes == pytest.approx(4e6, rel=0.01)
+    table = torch.zeros(10**6)
+    assert sizes.estimate([table[row : row + 10] for row in range(100)]).buffer_bytes < 10_000
+
+
 def test_reading_a_frame_keeps_nothing_alive():
     frames, may_go_on, outcome = [], threading.Event(), []
 

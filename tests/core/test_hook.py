@@ -147,25 +147,28 @@ def test_the_job_keeps_its_own_exceptions_lifetimes_and_sitecustomize(tmp_path):
         raise TimeoutError
 
     signal.signal(signal.SIGALRM, ring)
+    caught = 0
     for _ in range(300):
         try:
             signal.setitimer(signal.ITIMER_REAL, 0.001)
-            for _ in DataLoader(range(10**9), collate_fn=len):
+            for _ in DataLoader(range(100_000), collate_fn=len):
                 pass
         except TimeoutError:
-            pass
-    print("every alarm arrived")
+            caught += 1
+    print("alarms arrived", caught > 290)  # Python itself drops one that lands in a finaliser
 
     data = list(range(8))
     for _ in range(3):
         list(DataLoader(data, batch_size=8))
+    os.left_open = iter(DataLoader(data))
     """
     with Job(tmp_path, script, env={"PYTHONPATH": str(tmp_path / "site")}) as job:
         assert job.finish() == 0, job.stderr
     assert job.stdout.splitlines()[:2] == ["closed", "after the loop 1"]
-    assert job.stdout.splitlines()[-2:] == ["False None", "every alarm arrived"]
+    assert job.stdout.splitlines()[-2:] == ["False None", "alarms arrived True"]
     assert "hook is off" not in job.stderr
-    assert job.report()["loaders"][-1]["batches"] == 3, "a loader rebuilt at one line keeps its number"
+    assert "AttributeError" not in job.stderr
+    assert job.report()["loaders"][-2]["batches"] == 3, "a loader rebuilt at one line keeps its number"
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def buffer_size(value: Any) -> float | None:
             return float(owner.nbytes / max(1, sys.getrefcount(owner) - 2))
         return float(inspection.plain_array(value).nbytes)
     if _is_plain_tensor(value):
-        return float(value.numel() * value.element_size()) if value.device.type == "cpu" else 0.0
+        return _tensor_size(value) if value.device.type == "cpu" else 0.0
     if inspection.is_a(value, "PIL.Image", "Image"):
         stored = dict(inspection.attributes(value))
         decoded = stored.get("_im", stored.get("im")) is not None
@@ -51,6 +51,14 @@ def buffer_size(value: Any) -> float | None:
     if type(value) in (bytes, bytearray) and len(value) >= 65536:
         return float(len(value))
     return None
+
+
+def _tensor_size(tensor: Any) -> float:
+    own, base = float(tensor.numel() * tensor.element_size()), tensor._base
+    if base is None or not _is_plain_tensor(base) or sys.getrefcount(base) > 3 or not hasattr(base, "_use_count"):
+        return own
+    # Nothing but its views keeps the base alive.
+    return max(own, float(base.numel() * base.element_size() / max(1, base._use_count() - 1)))
 
 
 def buffer_pages(value: Any) -> list[int]:

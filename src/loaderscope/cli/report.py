@@ -45,7 +45,8 @@ def command(
                 output.line("Nothing was found from outside." if attached else "Nothing was found wrong.", "green")
             else:
                 output.line(str(requests.no_loader_yet(folder)))
-        print_findings(document["findings"], f"-- {folder.command}" if attached else shlex.quote(run or ""))
+        target = f"-- {folder.command}" if attached else shlex.quote(run or "")
+        print_findings(document["findings"], target)
         _print_figures(document)
 
 
@@ -61,6 +62,7 @@ def print_findings(findings: list[dict[str, Any]], target: str = "") -> None:
             output.line(finding["outlook"], indent=2)
         if finding["fixes"]:
             options = " ".join(f"--fix {shlex.quote(fix)}" for fix in finding["fixes"])
+            options += "".join(f" --{name} {finding[name]}" for name in ("rank", "loader") if finding[name])
             output.line(f"  Try: loaderscope try {options} {target}".rstrip())
 
 
@@ -76,8 +78,8 @@ def _print_figures(document: dict[str, Any]) -> None:
     output.line()
     _table(["Host", "Rank", "Process", "Starts", "Peak private", "Peak RSS"], _process_rows(document["processes"]))
     output.line()
-    for gap in document["gaps"][:_MOST_ROWS]:
-        output.line(f"Not measured ({gap['what']}): {gap['why']}", "dim")
+    for what, why in list(dict.fromkeys((gap["what"], gap["why"]) for gap in document["gaps"]))[:_MOST_ROWS]:
+        output.line(f"Not measured ({what}): {why}", "dim")
 
 
 def _table(headings: list[str], rows: list[list[object]]) -> None:
@@ -96,7 +98,7 @@ def _loader_row(loader: dict[str, Any]) -> list[object]:
 def _process_rows(processes: list[dict[str, Any]]) -> list[list[object]]:
     """A worker that restarts each epoch is one row."""
     groups: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
-    for process in processes:
+    for process in sorted(processes, key=lambda each: (each["rank"] is None, each["rank"] or 0)):
         name = (
             f"loader {process['loader']}, worker {process['worker']}"
             if process["role"] == "worker"

@@ -44,8 +44,10 @@ class Judge:
         if changed or (findings != self._published and (last or now > self._published_at + pause)):
             self._published, self._published_at = findings, now
             self._recorder.event("findings", findings=[finding.as_json() for finding in findings])
+            is_distributed = any(trainer.rank for trainer in evidence.trainers)
             for finding in (finding for finding in findings if finding.severity != "note" and not last):
-                self._recorder.say_once(finding.cause, finding.one_line())
+                whose = f"rank {finding.rank}: " if finding.rank is not None and is_distributed else ""
+                self._recorder.say_once(finding.cause, whose + finding.one_line())
 
 
 def _gist(findings: list[Finding]) -> list[Any]:

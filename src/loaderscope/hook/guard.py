@@ -33,7 +33,8 @@ def guarded(function: Callable[Arguments, object]) -> Callable[Arguments, None]:
 def caught(error: Exception) -> None:
     """For the code that runs on every batch, which catches for itself to spare the wrapper's cost."""
     if _belongs_to_job(error):
-        raise error
+        del error  # or it would keep this frame, and with it the job's, alive in a cycle
+        raise
     turn_off(f"{type(error).__name__}: {error}")
 
 

@@ -24,6 +24,7 @@ from loaderscope.hook import channel, tracebacks
 from loaderscope.hook.descriptors import OwnFile
 
 _REPLY_PATIENCE = 10.0
+_START_PATIENCE = 1.0
 _EXIT_PATIENCE = 0.5
 
 threads: set[int] = set()
@@ -43,7 +44,10 @@ def start(role: str, **identity: Any) -> None:
         with contextlib.suppress(FileExistsError):
             os.mkfifo(path, 0o600)
         _pipe, stopping = OwnFile(path, os.O_RDWR | os.O_NONBLOCK), threading.Event()
-        start_thread(_serve, _pipe, stopping, tracebacks.arm(crashes=role == "worker"))
+        listening = threading.Event()
+        start_thread(_serve, _pipe, stopping, tracebacks.arm(crashes=role == "worker"), listening)
+        # A first fetch that never lets go of the GIL would otherwise keep the thread from announcing itself.
+        listening.wait(_START_PATIENCE)
     except (OSError, RuntimeError) as error:  # a full or removed spool, or no thread to be had
         if isinstance(error, OSError) and error.errno is None:
             raise
@@ -98,12 +102,13 @@ def import_safely(name: str) -> ModuleType:
         return importlib.import_module(name)
 
 
-def _serve(pipe: OwnFile, stopped: threading.Event, stack_signal: int | None) -> None:
+def _serve(pipe: OwnFile, stopped: threading.Event, stack_signal: int | None, listening: threading.Event) -> None:
     unread = b""
     with contextlib.suppress(OSError, RuntimeError):
         # The collector aims the signal at this thread, so that no call of the job's is interrupted.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [stack_signal] if stack_signal else [])
         channel.send("listening", signal=stack_signal, thread=threading.get_native_id())
+        listening.set()
         while not stopped.is_set():
             poller = select.poll()
             poller.register(pipe.fileno(), select.POLLIN)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import multiprocessing.util
 import os
 import sys
@@ -28,6 +29,7 @@ def tracking(descriptor: int, *, native: bool, python_allocators: bool) -> Itera
     memray = _import_memray()
     with _switching:
         _refuse_if_profiled()
+        memray.set_log_level(logging.CRITICAL)  # its warnings would land in the job's standard error
         # The aggregated format would be empty after a kill. The full one is readable up to its last record.
         destination = memray.FileDestination(f"/proc/self/fd/{descriptor}", overwrite=True, compress_on_exit=False)
         _tracker = memray.Tracker(

@@ -106,7 +106,10 @@ class Iteration:
             if codes := self.exit_codes():
                 channel.send("exits", codes=codes)
 
-    __del__ = report_the_rest
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # At shutdown this module's globals may be gone, and a signal handler may have cut `__init__` short.
+        if not is_finalizing() and "_send_by" in self.__dict__:
+            self.report_the_rest()
 
     def exit_codes(self) -> dict[int, int]:
         """Of the workers that have ended. None is reaped here, since torch's own checks depend on that."""

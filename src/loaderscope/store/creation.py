@@ -36,7 +36,7 @@ def create_node(
     run = Path(out).expanduser().absolute() if out is not None else home.runs_home()
     try:
         if out is None:
-            run = _place_in_home(_stem(command), job)
+            run = _place_in_home(_stem(command, environment), job)
         created = _claim(run, job)
         node = _fresh_folder(run / "nodes", _safe_name(os.uname().nodename))
         masked = secrets.mask_command(command)
@@ -129,7 +129,9 @@ def _link_from_home(run: Path) -> None:
                 return
 
 
-def _stem(command: Sequence[str]) -> str:
+def _stem(command: Sequence[str], environment: Mapping[str, str]) -> str:
+    if any("ipykernel" in word for word in command[1:3]):
+        return _safe_name(Path(environment.get("JPY_SESSION_NAME") or "notebook").stem)
     command = secrets.mask_command(command)
     modules = [name for flag, name in itertools.pairwise(command) if flag == "-m"]
     scripts = [Path(word).stem for word in command if word.endswith((".py", ".sh", ".ipynb"))]

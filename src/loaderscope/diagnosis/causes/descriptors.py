@@ -30,7 +30,7 @@ def leaked(evidence: Evidence) -> Iterator[Verdict | Probe]:
         moving = trend(points_of(member, "descriptors"), _LEAST)
         # A job that dies of this often does so within seconds.
         exhausted = member.last.descriptors >= 0.8 * member.descriptor_limit and _opened(member) >= _LEAST
-        if moving.steady or exhausted:
+        if (moving.steady and _opened(member) >= _LEAST) or exhausted:
             yield Verdict(subject, _finding(member, moving))
         elif moving.levelled and standing is not None and standing.severity != "note" and not evidence.ended:
             most = max(words.known(row.descriptors) or 0 for row in member.rows.items)

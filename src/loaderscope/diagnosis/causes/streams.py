@@ -17,6 +17,13 @@ _LEAST = 80 * MIB
 _LEAST_READ = 16 * MIB
 
 
+def may_stream(loader: Loader, worker: Member) -> bool:
+    """From outside, the kind of dataset is unknown, so only an open Parquet file counts."""
+    if loader.settings["iterable"] is not None:
+        return bool(loader.settings["iterable"])
+    return any(file["path"].endswith(".parquet") for file in (worker.found("files") or {}).get("files", ()))
+
+
 def is_buffer(pile: Pile) -> bool:
     return bool(pile.holder["bound"]) and pile.holder["link"] == "local"
 
@@ -44,7 +51,11 @@ def buffering(
     read = nearly_full.all_read - (rows[0].all_read if math.isnan(worker.read_at_start) else worker.read_at_start)
     # Decoded input takes several times its size on disk.
     reads_ahead = read >= max(_LEAST_READ, taken / 8) and not moving.steady and moving.seconds >= SHORTEST_SECONDS
-    settled_buffer = buffer is not None and (moving.levelled or buffer["bound"])
+    settled_buffer = buffer is not None and (
+        moving.levelled
+        or buffer["bound"]
+        or (moving.seconds >= SHORTEST_SECONDS and moving.grown < buffer["bytes"] / 4)
+    )
     if not (pool >= taken / 4 or settled_buffer or (reads_ahead and pile is None)):
         return None
 
