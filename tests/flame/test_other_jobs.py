@@ -65,11 +65,11 @@ def test_a_dataset_from_a_notebook_cell_keeps_its_source_line(tmp_path):
                 pass
         finally:
             done.set()
-        print(top[0].source, top[0].user)
+        print(top[0].source, top[0].user, top[0].file[:3])
         """,
     ]
     shell = "import sys, IPython\nfor cell in sys.argv[1:]: IPython.InteractiveShell.instance().run_cell(cell)"
     command = [sys.executable, "-c", shell, *map(textwrap.dedent, cells)]
     environment = os.environ | {"IPYTHONDIR": str(tmp_path)}
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=PATIENCE)
-    assert result.stdout == "self.kept.append(np.ones(2**18, np.uint8)) True\n", result.stderr
+    assert result.stdout == "self.kept.append(np.ones(2**18, np.uint8)) True In[\n", result.stderr

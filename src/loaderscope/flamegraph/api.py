@@ -49,7 +49,7 @@ class Flame:
     def _repr_html_(self) -> str:
         sentences = "".join(f"<li>{html.escape(each)}</li>" for each in filter(None, [self.partial, *self.evidence]))
         return (
-            f"<div class='tex2jax_ignore'><p><b>{html.escape(self.summary)}</b></p><ul>{sentences}</ul>"
+            f"<div class='tex2jax_ignore mathjax_ignore'><p><b>{html.escape(self.summary)}</b></p><ul>{sentences}</ul>"
             f"{naming.html_table(['Still held', 'Where', 'Source'], rows(self.top))}"
             f"<p><small>{html.escape(naming.title_of(self))}. Flamegraph: {html.escape(self.html)}</small></p></div>"
         )

@@ -92,7 +92,7 @@ class Stacks:
             notes = "".join(f"<br>{html.escape(note)}" for note in filter(None, [*group.notes, group.inside]))
             frames = [[frame.place, frame.source] for frame in group.own or group.frames[:4]]
             parts.append(f"<p><b>{html.escape(group.title)}</b>{notes}</p>{naming.html_table([], frames)}")
-        return f"<div class='tex2jax_ignore'>{''.join(parts)}</div>"
+        return f"<div class='tex2jax_ignore mathjax_ignore'>{''.join(parts)}</div>"
 
 
 def stacks(run: RunFolder) -> Stacks:

@@ -21,7 +21,7 @@ _MOST_STACKS, _MOST_DEPTH, _MOST_LINES, _MOST_POINTS = 2000, 150, 20, 400
 _MOST_TEXT = 300
 
 
-def summarise(reader: FileReader, cells: dict[str, list[str]], directory: str) -> dict[str, Any]:
+def summarise(reader: FileReader, cells: dict[str, Any], directory: str) -> dict[str, Any]:
     frames = _Frames(cells, directory)
     metadata = reader.metadata
     held = _view(reader.get_leaked_allocation_records(), frames, metadata.has_native_traces)
@@ -86,7 +86,7 @@ def _trimmed(stack: list[Place]) -> list[Place]:
 class _Frames:
     """Each frame once, with its source line, which no reader may fetch later."""
 
-    def __init__(self, cells: dict[str, list[str]], directory: str) -> None:
+    def __init__(self, cells: dict[str, Any], directory: str) -> None:
         self.listed: list[dict[str, Any]] = []
         self.python: set[Place] = set()
         self._numbers: dict[Place, int] = {}
@@ -97,7 +97,8 @@ class _Frames:
             self._numbers[place] = len(self.listed)
             function, file, line = place
             is_python = place in self.python
-            texts = {"function": function, "file": file, "source": self._source(file, line) if is_python else ""}
+            shown = self._cells[file]["name"] if file in self._cells else file
+            texts = {"function": function, "file": shown, "source": self._source(file, line) if is_python else ""}
             self.listed.append(
                 {key: words.printable(value[:_MOST_TEXT]) for key, value in texts.items()}
                 | {"line": line if line > 0 else None, "user": is_python and is_user_file(file)}
@@ -106,6 +107,6 @@ class _Frames:
 
     def _source(self, file: str, line: int) -> str:
         if file in self._cells:
-            return "".join(self._cells[file][line - 1 : line]).strip()
+            return "".join(self._cells[file]["lines"][line - 1 : line]).strip()
         path = os.path.join(self._directory, file)
         return linecache.getline(path, line).strip() if os.path.isfile(path) else ""

@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from loaderscope.census.inspection import shown_file
 from loaderscope.errors import LoaderscopeError
 from loaderscope.hook import channel, helper, tracking
 from loaderscope.hook.actions import vitals
@@ -84,12 +85,12 @@ def _memory_file(name: str) -> Iterator[int]:
                 os.close(descriptor)
 
 
-def _cells() -> dict[str, list[str]]:
+def _cells() -> dict[str, dict[str, Any]]:
     """Source that is in no file, such as a notebook's cells, newest first."""
     cells, room = {}, _MOST_CELL_CHARACTERS
     for file, entry in reversed(list(linecache.cache.items())):
         if len(entry) == 4 and entry[1] is None and sum(map(len, entry[2])) <= room:
-            cells[file] = entry[2]
+            cells[file] = {"name": shown_file(file), "lines": entry[2]}
             room -= sum(map(len, entry[2]))
     return cells
 
