@@ -62,14 +62,16 @@ def test_the_plots_move_under_run_serve_and_under_panel_serve(tmp_path):
             expect(page.get_by_role("heading", name="Private memory per process")).to_be_visible()
 
         port = free_port()
-        options = ["--address", "127.0.0.1", "--port", port, "--allow-websocket-origin", f"127.0.0.1:{port}"]
+        options = ["--address", "127.0.0.1", "--port", port]
         with Server([sys.executable, "-m", "panel", "serve", APP, *options, "--args", job.path]) as server:
             server.printed("(Starting Bokeh server with process id)")
-            with opened(f"http://127.0.0.1:{port}/app") as page:
+            with opened(f"http://localhost:{port}/app") as page:
                 wait_until_plots_move(page)
                 page.get_by_role("tab", name="Look inside").click()
                 expect(page.get_by_text("This page may only look").first).to_be_visible()
-                page.goto(f"http://127.0.0.1:{port}/app?token={server.printed(r'[?]token=([0-9a-f]+) ')}")
+            # The link as Panel prints it. Its first websocket is refused, which is a script error.
+            link = server.printed(r"running at: (\S+)") + server.printed(r"([?]token=\w+) ")
+            with opened(link, strict=False) as page:
                 page.get_by_role("tab", name="Look inside").click()
                 expect(page.get_by_role("tab", name="Look inside")).to_have_attribute("aria-selected", "true")
                 expect(page.get_by_text("This page may only look")).to_have_count(0)

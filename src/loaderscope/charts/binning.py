@@ -46,7 +46,9 @@ class Bins:
 def _ratio(cells: Values, above: Values, below: Values, length: int) -> Values:
     known = ~np.isnan(above + below)
     top, bottom = (np.bincount(cells[known], values[known], length) for values in (above, below))
-    return np.divide(top, bottom, out=np.full(length, np.nan), where=bottom > 0)
+    ratios = np.full(length, np.nan)
+    np.divide(top, bottom, out=ratios, where=bottom > 0)
+    return ratios
 
 
 class SeatGrid:

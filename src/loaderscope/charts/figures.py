@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bokeh.models import Legend, LegendItem
+from bokeh.models.annotations.legends import Legend, LegendItem
 from bokeh.plotting import figure
 
 from loaderscope.charts import scene

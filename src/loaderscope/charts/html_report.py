@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from bokeh.embed import components
+from bokeh.model import Model
 from bokeh.resources import Resources
 from markupsafe import Markup
 
@@ -61,7 +62,7 @@ def _sections(first: Scope) -> list[Markup]:
 def _section(scope: Scope, left_out: tuple[str, ...]) -> Markup:
     whole = scene.latest(scope, points=2000)
     whole.pictures = {name: picture for name, picture in whole.pictures.items() if name not in left_out}
-    figures = {name: plot.figure for name, plot in Board(whole).plots.items()}
+    figures: dict[str, Model] = {name: plot.figure for name, plot in Board(whole).plots.items()}
     script, places = components(figures) if figures else ("", {})
     cards = [
         tag("div", captions.caption(picture), Markup(places.get(name, "")), captions.footnote(picture))

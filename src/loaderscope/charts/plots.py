@@ -10,8 +10,8 @@ from bokeh.models import (
     BoxZoomTool,
     ColumnDataSource,
     CustomJS,
-    GlyphRenderer,
     HoverTool,
+    Image,
     Line,
     LinearColorMapper,
     Range1d,
@@ -19,6 +19,7 @@ from bokeh.models import (
     VStrip,
     WheelZoomTool,
 )
+from bokeh.models.renderers.glyph_renderer import GlyphRenderer
 from bokeh.palettes import Viridis256
 from bokeh.plotting import figure
 
@@ -36,7 +37,7 @@ class Board:
     """The plots of a scene, by name. One is made when its picture first has something to show."""
 
     def __init__(self, scene: Scene | None = None) -> None:
-        self.time = Range1d(0, 1, min_interval=1000)
+        self.time = Range1d(start=0, end=1, min_interval=1000)
         self.plots: dict[str, Plot] = {}
         self.marks = ColumnDataSource(_mark_columns([]), name="marks")
         self._marked: list[Mark] = []
@@ -70,7 +71,7 @@ def _mark_columns(marks: list[Mark]) -> dict[str, Any]:
 
 class Plot:
     def __init__(self, name: str, picture: Picture, board: Board) -> None:
-        self.extent = Range1d(1, 10)
+        self.extent = Range1d(start=1, end=10)
         drag, wheel = BoxZoomTool(dimensions="width"), WheelZoomTool(dimensions="width", modifiers={"ctrl": True})
         self.figure = plot = figure(
             name=name,
@@ -94,7 +95,7 @@ class Plot:
             axis.update(axis_line_alpha=0, major_tick_line_alpha=0, minor_tick_line_alpha=0)
         plot.xaxis[0].update(ticker=axes.time_ticker(), formatter=axes.time_ticks())
         plot.xgrid.visible = False
-        plot.extra_y_ranges = {"marks": Range1d(0, 1)}
+        plot.extra_y_ranges = {"marks": Range1d(start=0, end=1)}
         colours: dict[str, Any] = {"fill_color": "colour", "line_color": "colour"}
         strips = VStrip(x0="time", x1="until", fill_alpha=0.15, line_alpha="alpha", **colours)
         shapes = Scatter(x="time", y=0.97, marker="marker", size=7, line_width=1.5, **colours)
@@ -175,7 +176,8 @@ class HeatPlot(Plot):
         self.figure.yaxis[0].update(ticker=axes.worker_ticker(), formatter=axes.worker_ticks())
         self.source = ColumnDataSource({name: [] for name in ("image", "x", "dw", "dh")}, name=f"{name} data")
         self._colours = LinearColorMapper(palette=HEAT_COLOURS, nan_color="rgba(0, 0, 0, 0)")
-        image = self.figure.image("image", "x", -0.5, "dw", "dh", source=self.source, color_mapper=self._colours)
+        glyph = Image(image="image", x="x", y=-0.5, dw="dw", dh="dh", color_mapper=self._colours)
+        image = self.figure.add_glyph(self.source, glyph)
         rows = [("time", "$x{custom}"), ("worker", "$y{0}"), ("memory", "@image{custom}")]
         formatters: dict[str, Any] = {"$x": axes.time_hover(), "@image": axes.hover(picture.unit)}
         self.figure.add_tools(HoverTool(renderers=[image], tooltips=rows, formatters=formatters))

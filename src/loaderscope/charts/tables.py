@@ -113,7 +113,8 @@ def _ranks_of_node(node: NodeFolder, flagged: dict[int, Finding], status: str) -
     memory, outlook = tiles.memory(node, totals), tiles.outlook(node, totals)
     forecast = tag("span", outlook.value, class_=f"badge {outlook.tone}" if outlook.tone else None)
     rows = []
-    for rank in ranks_of(node) or [None]:
+    present: list[int | None] = [*ranks_of(node)]
+    for rank in present or [None]:
         keys = [key for key, loader in node.loaders.items() if loader["rank"] == rank]
         own, scope = pace[np.isin(pace["loader"], keys)], Scope(node, keys[0] if keys else None)
         finding = None if rank is None else flagged.get(rank)

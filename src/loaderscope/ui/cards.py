@@ -9,7 +9,8 @@ from typing import Any
 
 import panel as pn
 from bokeh.events import DoubleTap, RangesUpdate
-from bokeh.models import Column, Div, InlineStyleSheet
+from bokeh.models import Column, InlineStyleSheet
+from bokeh.models.widgets.markups import Div
 from markupsafe import Markup
 
 from loaderscope.charts import captions, markup

@@ -11,7 +11,7 @@ import panel as pn
 from loaderscope.charts import captions, scene, tables, tiles, verdict
 from loaderscope.charts.markup import button, tag
 from loaderscope.charts.scene import Scene
-from loaderscope.charts.scope import Scope
+from loaderscope.charts.scope import Scope, whole_span
 from loaderscope.ui.cards import Cards
 from loaderscope.ui.context import Context
 from loaderscope.ui.elements import Html
@@ -58,7 +58,7 @@ class Overview:
     def _scene_of(self, scope: Scope) -> Scene:
         zoom, window = self._zoom, self.window
         if zoom is not None:
-            is_past = zoom[1] < self._feed.kept(("now", scope.node), lambda: scene.whole_span(scope.node))[1] - 5
+            is_past = zoom[1] < self._feed.kept(("now", scope.node), lambda: whole_span(scope.node))[1] - 5
             return self._feed.kept((scope, zoom), lambda: scene.between(scope, *zoom), 30 * is_past)
         # There is no use in drawing again before the lines have grown by a pixel.
         span = self._scene.end - self._scene.start if self._scene else 0

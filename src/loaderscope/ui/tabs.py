@@ -119,7 +119,7 @@ class RunTabs:
         elif verb == "rank":
             name = action.split(" ", 2)[-1]
             node = next((node for node in self._feed.run.nodes if node.name == name), None)
-            self._chosen = node and scopes.busiest(node, _number(first))
+            self._chosen = scopes.busiest(node, _number(first)) if node else None
         elif verb in ("try", "inspect"):
             rank, loader = _number(first), _number(second)
             if scope is None or (rank, loader) != (self.context.rank, self.context.loader):
