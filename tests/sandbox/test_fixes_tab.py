@@ -24,7 +24,7 @@ class Photos(Dataset):
     def __getitem__(self, index):
         return len(self.paths[index])
 
-for batch in until_stopped(DataLoader(Photos(), batch_size=128, shuffle=True, num_workers=2)):
+for batch in until_stopped(DataLoader(Photos(), batch_size=256, shuffle=True, num_workers=2)):
     pass
 """
 
@@ -34,7 +34,7 @@ def button(page, name):
 
 
 def try_from_finding(page, title):
-    button(page, f"Try: {title}").click()
+    page.get_by_role("button", name=f"Try: {title}").click()
     expect(page.get_by_role("switch").first).to_have_text(title)
     expect(page.get_by_role("switch", name=title)).to_be_checked()
     button(page, "Try").click()

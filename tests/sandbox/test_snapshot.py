@@ -9,8 +9,12 @@ import pytest
 
 from loaderscope import records
 from loaderscope.collector import procfs
+from loaderscope.flamegraph import captures
+from loaderscope.sandbox import client, routes
 from loaderscope.sandbox import folder as folders
+from loaderscope.sandbox.plan import Plan
 from loaderscope.store import home
+from loaderscope.store.reader import RunFolder
 
 from support.jobs import Job, cli, wait_for, write_script
 from support.trials import RunningTrial, refused, tried
@@ -131,6 +135,14 @@ def test_a_trial_gives_way_and_can_be_cancelled_with_all_that_it_started(plain):
         assert trial.requester.wait(300) != 0
         trial.wait_until_gone()
         assert [each["status"] for each in trial.state["variants"]] == ["cancelled"] * 2
+
+
+def test_each_variant_can_have_a_flamegraph(plain):
+    asked = Plan(variants=[["trim-heap"]], batches=100, captures=True)
+    folder = client.start(routes.for_snapshot(routes.subject_of(plain.run), asked), plain.run)
+    state = client.follow(folder)
+    runs = [RunFolder(folders.variant_run(folder, variant)) for variant in state["variants"]]
+    assert [len(captures.listed(run)) for run in runs] == [1, 1], state["notes"]
 
 
 def test_wrong_choices_name_the_right_ones(plain):

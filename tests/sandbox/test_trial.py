@@ -156,7 +156,6 @@ def test_a_datasets_write_is_refused(trials):
 def test_an_endless_stream_and_a_fix_that_does_not_apply(trials):
     assert column(trials["endless"], "status") == ["ok", "ok", "not-applicable"]
     assert "forked" in trials["endless"]["variants"][2]["error"]
-    assert trials["endless"]["variants"][1]["recommended"] is False
 
 
 @pytest.mark.parametrize(

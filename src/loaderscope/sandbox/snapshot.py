@@ -130,7 +130,8 @@ def _names(loader: Any) -> Names:
 
 
 def _variables() -> Iterator[tuple[str, Any]]:
+    """The outermost first, since that is where a loader is built."""
+    yield from list(vars(sys.modules["__main__"]).items())
     for frame, _ in reversed(list(traceback.walk_stack(sys._getframe()))):
         if inspection.is_user_file(frame.f_code.co_filename):
             yield from inspection.frame_variables(frame).items()
-    yield from list(vars(sys.modules["__main__"]).items())

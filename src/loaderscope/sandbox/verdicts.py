@@ -108,7 +108,7 @@ def _speed(baselines: Sequence[Outcome], variants: Sequence[Outcome]) -> Effect 
         return None
     way = "rises" if after[0] > before[0] else "falls"
     said = f"Speed {way} from {rate(before[0])} to {rate(after[0])} batches a second."
-    return Effect("speed", after[0] / before[0], said)
+    return Effect("speed", min(after) / max(before) if way == "rises" else max(after) / min(before), said)
 
 
 def _cache(baseline: Outcome, variant: Outcome) -> Effect | None:
