@@ -1,5 +1,6 @@
 """RSS climbs as the workers read a mapped file. It looks like a leak, but the kernel can drop every page of it."""
 
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -30,7 +31,7 @@ class Frames(Dataset[torch.Tensor]):
 
 def main() -> None:
     # Not /tmp, which is often held in memory.
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+    with tempfile.TemporaryDirectory(dir=os.environ.get("TMPDIR", "/var/tmp")) as folder:
         write_frames(Path(folder, "frames.bin"))
         loader = DataLoader(Frames(Path(folder, "frames.bin")), batch_size=8, num_workers=2)
         while True:
