@@ -72,6 +72,14 @@ def test_a_slower_variant_gets_no_credit_for_having_leaked_less():
     assert verdict([outcome(**leak)], [outcome("trim-heap", digests=range(100), **leak)]) == "no-change"
 
 
+def test_returned_memory_counts_even_under_the_same_peak():
+    kept, returned = (
+        outcome(leaked=lambda count: 200),
+        outcome("trim-heap", leaked=lambda count: 200 * (count % 50 == 0)),
+    )
+    assert verdict([kept], [returned]) == "better"
+
+
 def test_verification():
     def verify(variant, again=None, baseline=None):
         baseline = baseline or outcome()
@@ -102,8 +110,9 @@ def test_a_fix_for_a_shared_file_that_reads_something_else_is_not_a_correction()
         ({"copied": lambda count: -400 * math.expm1(-count / 700), "object_bytes": 200 * MIB}, 894),
         ({"copied": lambda count: count * 400 / 3000, "object_bytes": 200 * MIB}, 900),
         ({"leaked": lambda count: count % 50}, 549),
+        ({"leaked": lambda count: 90 * (count == 280)}, 590),
     ],
-    ids=["flat", "leak", "shuffled copying", "sequential copying", "restarted workers"],
+    ids=["flat", "leak", "shuffled copying", "sequential copying", "restarted workers", "a spike"],
 )
 def test_projection_brackets_the_truth(growth, truth):
     low, high = (size / MIB for size in projection.epoch_total(outcome(**growth)))

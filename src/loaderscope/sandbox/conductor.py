@@ -48,6 +48,8 @@ class _Conductor:
             variants[0].update(verdict="no-change", data="unverifiable" if None in baseline.digests else "identical")
             # As many batches as the unchanged loader read, even if they take longer.
             order = dataclasses.replace(order, batches=len(baseline.batches), seconds=2 * order.seconds)
+        elif baseline.status == "timeout" and not baseline.batches and state["route"] == "snapshot":
+            state["notes"].append("Another thread may have held a lock at the fork. A replay would not inherit it.")
         if len(variants) == 1:
             self._choose_variants()
         for variant in variants[1:]:

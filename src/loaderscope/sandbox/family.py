@@ -11,7 +11,7 @@ import time
 from loaderscope.collector import procfs
 from loaderscope.store import identity
 
-_SET_CHILD_SUBREAPER = 36
+_SET_NAME, _GET_NAME, _SET_CHILD_SUBREAPER = 15, 16, 36
 _NICENESS = 10
 _KILL_PATIENCE = 10.0
 
@@ -19,6 +19,14 @@ _KILL_PATIENCE = 10.0
 def adopt_orphans() -> None:
     """A descendant whose parent ends becomes this process's child, even one that has made a session of its own."""
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def rename_thread(name: bytes) -> bytes:
+    """Returns its earlier name. A fork has the name of the thread that made it."""
+    libc, earlier = ctypes.CDLL(None), ctypes.create_string_buffer(16)
+    libc.prctl(_GET_NAME, earlier, 0, 0, 0)
+    libc.prctl(_SET_NAME, name, 0, 0, 0)
+    return earlier.value
 
 
 def give_way(pid: int = 0) -> None:

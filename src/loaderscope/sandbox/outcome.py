@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -47,6 +48,12 @@ class Outcome:
 
     def total(self, up_to: float = float("inf")) -> float | None:
         return max((sample.total for count, sample in self.samples if count <= up_to), default=None)
+
+    @property
+    def usual_total(self) -> float | None:
+        """The median over the second half."""
+        late = [sample.total for count, sample in self.samples if count > len(self.batches) / 2]
+        return statistics.median(late) if late else None
 
     def worker_private(self, up_to: float = float("inf")) -> float | None:
         return max((size for count, sample in self.samples if count <= up_to for size in sample.workers), default=None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Sequence
 
 from loaderscope.sandbox.outcome import Outcome
@@ -25,9 +26,10 @@ def epoch_total(outcome: Outcome) -> list[int] | None:
     thirds_left = (length - read) / (read / 3)
     samples = [(count, sample) for count, sample in outcome.samples if count]
     # Batches in flight come and go. Of the rest, what was not newly allocated was copied from the trainer.
-    held = _peaks([(count, sample.total - sample.shared) for count, sample in samples], read)
+    points = [(count, sample.total - sample.shared) for count, sample in samples]
+    held = _peaks(points, read)
     allocated = _peaks([(count, sample.allocated) for count, sample in samples], read)
-    grown = [held[1] - held[0], held[2] - held[1]]
+    grown = [held[1] - held[0], min(held[2] - held[1], _lasting_rise(points, read))]
     new = [min(grown[third], allocated[third + 1] - allocated[third]) for third in (0, 1)]
     copied = [grown[third] - new[third] for third in (0, 1)]
     # No worker can copy more than the dataset's objects take up.
@@ -44,6 +46,12 @@ def _peaks(points: Sequence[tuple[int, float]], read: int) -> list[float]:
         max((value for count, value in points if count <= math.ceil(read * third / 3)), default=points[0][1])
         for third in (1, 2, 3)
     ]
+
+
+def _lasting_rise(points: Sequence[tuple[int, float]], read: int) -> float:
+    """From the second third to the last, generously. A spike that passes is no growth."""
+    second, last = ([value for count, value in points if third < 3 * count / read <= third + 1] for third in (1, 2))
+    return 2 * max(0, statistics.median(last) - statistics.median(second)) if second and last else math.inf
 
 
 def _slowing(growth: Sequence[float], thirds: float) -> float:

@@ -33,7 +33,7 @@ def take(loader: Any, work: str, framework: str | None = None) -> Callable[[], N
     positions = descriptors.positions()
     answer, answering = os.pipe()
     try:
-        child = os.fork()
+        child = _fork_as_snapshot()
     except OSError as error:
         os.close(answer)
         os.close(answering)
@@ -58,6 +58,17 @@ def take(loader: Any, work: str, framework: str | None = None) -> Callable[[], N
             os.waitpid(child, 0)
 
     return collect
+
+
+def _fork_as_snapshot() -> int:
+    """By its name the job's collector knows the child, even if it sees it before any message about it."""
+    child, name = None, family.rename_thread(b"loaderscope-try")
+    try:
+        child = os.fork()
+    finally:
+        if child != 0:
+            family.rename_thread(name)
+    return child
 
 
 def _announce(pid: int) -> None:
@@ -114,6 +125,7 @@ def _start_pass(wire: Wire, serve: Callable[[], None]) -> None:
 def _be_pass(wire: Wire, serve: Callable[[], None]) -> NoReturn:
     try:
         wire.close()
+        family.rename_thread(b"loaderscope-run")  # its workers are no snapshots to its own collector
         gc.enable()
         serve()
         os._exit(0)

@@ -89,7 +89,7 @@ def _from_job(session: Session) -> Wire:
 @contextlib.contextmanager
 def _from_command(session: Session) -> Iterator[Wire]:
     plan, work = session.plan, session.work
-    shield = protection.for_command(plan.directory, work, plan.scratch)
+    shield = protection.for_command(plan.directory, work, [*plan.scratch, str(session.folder)])
     if shield.name == "none" and not plan.unprotected:
         raise LoaderscopeError("Nothing here can stop the command's writes. Install bubblewrap, or agree with --yes.")
     if shield.name == "landlock":

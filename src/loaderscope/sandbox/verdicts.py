@@ -84,9 +84,19 @@ def _memory(baselines: Sequence[Outcome], variant: Outcome) -> Effect | None:
     added = min(max(sample.added for _, sample in each.samples) for each in (baselines[0], variant))
     noise = max(_MEMORY_NOISE, _MEMORY_SHARE * added, max(before) - min(before))
     if min(before) - noise <= after <= max(before) + noise:
-        return None
+        return _between_peaks(baselines[0], variant, noise)
     way = "falls" if after < before[0] else "rises"
     return Effect("memory", before[0] / after, f"The total {way} from {words.size(before[0])} to {words.size(after)}.")
+
+
+def _between_peaks(baseline: Outcome, variant: Outcome, noise: float) -> Effect | None:
+    """Returning freed memory cannot lower a peak at which that memory is in use."""
+    before, after = baseline.usual_total, variant.usual_total
+    is_fair = "trim-heap" in names_in(variant.order.fixes) and len(variant.batches) >= len(baseline.batches)
+    if not is_fair or not before or not after or before - after <= noise:
+        return None
+    said = f"The peak is the same, but the usual total falls from {words.size(before)} to {words.size(after)}."
+    return Effect("memory", before / after, said)
 
 
 def _speed(baselines: Sequence[Outcome], variants: Sequence[Outcome]) -> Effect | None:
