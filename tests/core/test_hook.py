@@ -143,6 +143,10 @@ def test_the_job_keeps_its_own_exceptions_lifetimes_and_sitecustomize(tmp_path):
     del iterator, loader
     print(worker.is_alive(), alive())
 
+    from loaderscope.hook import loaders
+    for _ in DataLoader(Stream(), batch_size=50):
+        assert loaders.by_number(2).batch_size == 50, "a loader that nothing names can still be tried"
+
     def ring(*_):
         raise TimeoutError
 

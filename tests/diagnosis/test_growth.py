@@ -32,6 +32,7 @@ main()
 
 MALLOC = "libc = ctypes.CDLL(None); libc.malloc.restype = ctypes.c_void_p"
 CACHED = "@functools.lru_cache(maxsize={})\ndef decode(index):\n    return np.ones({})"
+WEIGHTS = "weights = torch.ones(1, requires_grad=True)"
 GROWING = {
     "a cached function": ("worker-leak", "decode", script("decode(index)", before=CACHED.format(None, 20_000))),
     "native code": ("worker-leak", None, script("ctypes.memset(libc.malloc(160_000), 1, 160_000)", before=MALLOC)),
@@ -40,8 +41,13 @@ GROWING = {
         "kept (in main)",
         script(
             step="kept.append((weights * torch.ones(100_000)).sum())",
-            before="weights = torch.ones(1, requires_grad=True)",
+            before=WEIGHTS,
         ),
+    ),
+    "a running sum": (
+        "main-leak",
+        "total (in main)",
+        script(step="total = (total if step else 0) + (weights * torch.ones(100_000)).sum()", before=WEIGHTS),
     ),
     "no workers": (
         "main-leak",

@@ -41,6 +41,14 @@ def test_input_bound_names_the_slow_transform_and_compare_shows_the_cure(tmp_pat
     assert "Batches a second" in cli("compare", slow.path, fast.path).stdout
 
 
+def test_a_slow_sampler_is_told_from_slow_workers(tmp_path):
+    before = "def draw():\n    while True:\n        time.sleep(0.05)\n        yield 0"
+    with Job(tmp_path, script("return index", before, "num_workers=1, prefetch_factor=4, sampler=draw()")) as job:
+        finding = job.finding("input-bound", lambda finding: finding.culprit)
+    assert finding.culprit.startswith("draw (train.py:")
+    assert finding.fixes == ()
+
+
 def test_thread_oversubscription(tmp_path):
     before = "os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])\nM = torch.ones(400, 400)"
     settings = "num_workers=3, worker_init_fn=lambda _: torch.set_num_threads(3)"

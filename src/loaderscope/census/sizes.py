@@ -13,6 +13,8 @@ from loaderscope.census import inspection
 
 _NESTED_SAMPLE = 4
 _OBJECTS_PER_ENTRY = 96
+_TENSOR_OVERHEAD = 320  # its native TensorImpl and StorageImpl, which have reference counts too
+_DEEPEST_GRAPH = 10_000
 _NOT_DATA = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.FrameType)
 
 
@@ -79,6 +81,15 @@ def is_mapped(value: Any) -> bool:
     return inspection.is_a(value, "mmap", "mmap") or is_shared_tensor(value)
 
 
+def graph_depth(value: Any) -> int:
+    """How far back a tensor's autograd graph reaches. `total += loss` makes it one deeper each step."""
+    node, depth = value.grad_fn if _is_plain_tensor(value) else None, 0
+    while hasattr(node, "_sequence_nr") and depth < _DEEPEST_GRAPH:
+        earlier = [before for before, _ in node.next_functions if hasattr(before, "_sequence_nr")]  # type: ignore[union-attr]
+        node, depth = min(earlier, key=lambda before: before._sequence_nr(), default=None), depth + 1
+    return depth
+
+
 def is_shared_tensor(value: Any) -> bool:
     return _is_plain_tensor(value) and value.device.type == "cpu" and bool(value.is_shared())
 
@@ -110,6 +121,7 @@ def estimate(container: Any, entries: int = 256) -> Estimate:
         result.object_bytes += times * (own_size(value) if buffer is None else type(value).__basicsize__)
         if _is_plain_tensor(value):
             result.tensors += times
+            result.object_bytes += times * _TENSOR_OVERHEAD
             result.holds_graph |= value.grad_fn is not None  # type: ignore[attr-defined]
         result.descriptors += times * (is_shared_tensor(value) or inspection.is_a(value, "io", "FileIO"))
     own = [address for address, (_, times) in found.items() if times > 1]

@@ -45,6 +45,8 @@ def survey(roots: Mapping[str, object], *, seconds: float, entries: int, most: i
             files.setdefault(descriptor, _owner(place))
         elif (contents := _contents(value, growth)) is not None:
             large.append((inspection.length(contents) or 0, place, contents))
+        elif growth and place.link != "item" and (depth := sizes.graph_depth(value)) > LARGE // 4:
+            holders.append(_holder(place, depth, sizes.Estimate(tensors=depth, holds_graph=True)) | {"type": "graph"})
         elif (buffer := sizes.buffer_size(value) or _grown_text(value)) >= _SMALLEST_BUFFER:
             found = sizes.Estimate(buffer_bytes=buffer, addresses=[] if growth else sizes.buffer_pages(value))
             holders.append(_holder(place, None, found))

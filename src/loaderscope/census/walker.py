@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import functools
+import gc
+import itertools
 import sys
 import time
 import types
@@ -87,6 +89,9 @@ def _children(place: Place, all_globals: bool) -> Iterator[Place]:
     elif kind is functools.partial:
         for name in ("func", "args", "keywords"):
             yield Place(f"{path}.{name}", getattr(value, name), value, "attribute", name)
+    elif kind is itertools.cycle:  # it saves everything that it has yielded
+        saved = [held for held in gc.get_referents(value) if type(held) is list]
+        yield from (Place(f"{path} (an itertools.cycle)", held, value, "local", None) for held in saved)
     elif kind is _CACHED_FUNCTION:
         yield from _function_children(value.__wrapped__, all_globals)
     elif kind in (staticmethod, classmethod):

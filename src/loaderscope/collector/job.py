@@ -76,8 +76,9 @@ class Job:
             loader = pace.loader
             loader.heard, loader.waiting_since, loader.active = asked + wait, None, True
             if loader.epochs:
-                loader.epochs[-1].batches += 1
-                loader.epochs[-1].last_batch = asked + wait
+                epoch = loader.epochs[-1]
+                epoch.batches, epoch.last_batch = epoch.batches + 1, asked + wait
+                epoch.first_wait = epoch.first_wait or wait
 
     def _fetch_started(self, process: Tracked, body: bytes) -> None:
         at, size = records.FETCH_START_BODY.unpack_from(body)
@@ -92,6 +93,9 @@ class Job:
         process.fetched, process.fetch, process.heard = process.fetched + 1, None, at + self.recorder.epoch
         if process.loader and process.worker is not None and (pace := self.paces.get(process.loader.key)):
             pace.fetched(process.worker, process.heard, fetch, collate, restarted=restarted)
+            if position and fetch >= 0:
+                usual = process.loader.usual_fetch
+                process.loader.usual_fetch = 0.9 * usual + 0.1 * (fetch + collate) if usual >= 0 else fetch + collate
 
     def _hello(self, process: Tracked, at: float, message: Message) -> None:
         process.hooked, process.executable, process.goodbye = True, message["executable"], None

@@ -23,6 +23,8 @@ class Pile(NamedTuple):
         return str(self.holder["path"])
 
     def sentence(self) -> str:
+        if self.holder["type"] == "graph":
+            return f"The autograd graph of `{self.path}` got {words.count(self.added_items, 'operation')} deeper."
         holds = f"about {words.size(self.holder['bytes'])}"
         if self.holder["length"] is None:
             return f"`{self.path}` grew to {holds}."
@@ -61,9 +63,10 @@ def place(frame: dict[str, Any]) -> str:
 
 
 def users_frame(frames: Sequence[dict[str, Any]]) -> str | None:
-    """The user's innermost line, or else the innermost."""
-    chosen = next((frame for frame in frames if frame.get("user")), frames[0] if frames else None)
-    return place(chosen) if chosen else None
+    """The user's innermost line, or else the innermost, with the dataset's method that led there."""
+    own = [frame for frame in frames if frame.get("user")] or frames[:1]
+    entry = [frame for frame in own[1:] if frame["function"].endswith(("__getitem__", "__getitems__", "__iter__"))]
+    return place(own[0]) + "".join(f", called from {frame['function']}" for frame in entry[-1:]) if own else None
 
 
 def stack_sentence(frames: Sequence[dict[str, Any]]) -> str:

@@ -103,6 +103,7 @@ class Epoch:
     new_workers: bool
     startup: float | None = None
     """From asking for the iterator to the first fetch."""
+    first_wait: float = 0
     batches: int = 0
     last_batch: float | None = None
 
@@ -137,6 +138,8 @@ class Loader:
     received_at_hang: int = 0
     queued: int = 0
     """Batches that are finished and not yet taken."""
+    usual_fetch: float = GAP
+    """A running mean of fetch and collate, without each worker's first of an epoch."""
     slowest_wait: float = 0
     slowest_first_wait: float = 0
     most_in_flight: float = 0

@@ -16,6 +16,7 @@ from loaderscope.diagnosis.causes import (
     limits,
     prefetch,
     speed,
+    starts,
     wrong_data,
 )
 from loaderscope.diagnosis.evidence import Evidence, Probe, Verdict
@@ -36,7 +37,7 @@ RULES = (
     copies.on_spawn,
     caches.page_cache,
     limits.near,
-    speed.slow_start,
+    starts.slow,
     speed.starved,
 )
 _MOST_FINDINGS = 64

@@ -77,5 +77,8 @@ def _steady(points: Sequence[Point]) -> Trend | None:
         return None
     middle = points[len(points) // 2]
     early, late = ((b[2] - a[2]) / max(b[0] - a[0], 1e-3) for a, b in ((first, middle), (middle, last)))
+    per_batch = [(b[2] - a[2]) / max(b[1] - a[1], 1) for a, b in ((first, middle), (middle, last))]
+    if per_batch[1] < per_batch[0] / 2:
+        return None  # slowing down, as a cache does that is hit ever more often
     unevenness = math.sqrt(max(early, late) / min(early, late)) if min(early, late) > 0 else 3
     return Trend(grown, seconds, batches, steady=True, doubt=min(3, max(1.15, unevenness)))

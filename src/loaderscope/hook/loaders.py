@@ -18,6 +18,18 @@ _FRAMEWORKS = {"transformers": "transformers", "lightning": "lightning", "pytorc
 _COUNTABLE: tuple[type, ...] = (type(iter([])), type(iter(range(0))))
 
 
+class Recipe:
+    """In `for batch in DataLoader(...)` the loader is freed at once. Its iterator keeps this, to make its twin."""
+
+    def __init__(self, loader: Any) -> None:
+        self._type, self._attributes = type(loader), vars(loader) | {"_iterator": None}
+
+    def build(self) -> Any:
+        loader = object.__new__(self._type)
+        vars(loader).update(self._attributes)
+        return loader
+
+
 @dataclass
 class Known:
     number: int
@@ -26,6 +38,7 @@ class Known:
     loader: weakref.ref[Any]
     description: dict[str, Any] | None = None
     surveyed_at: float = 0
+    recipe: weakref.ref[Recipe] | None = None
 
 
 _origins: dict[int, tuple[weakref.ref[Any], str | None, str | None]] = {}
@@ -78,9 +91,22 @@ def recognise(loader: Any) -> Known:
     return known
 
 
+def recipe_for(loader: Any, known: Known) -> Recipe | None:
+    """Only for torch's own loaders. A subclass of the user's may hold more, which must not outlive it."""
+    if not type(loader).__module__.startswith(("torch.", "torchdata.")):
+        return None
+    recipe = Recipe(loader)
+    known.recipe = weakref.ref(recipe)
+    return recipe
+
+
 def by_number(number: int) -> Any:
     """The live loader with this number in this process, or None."""
-    return next((known.loader() for _, known in list(_known.values()) if known.number == number), None)
+    for _, known in list(_known.values()):
+        if known.number == number:
+            loader, recipe = known.loader(), known.recipe and known.recipe()
+            return recipe.build() if loader is None and recipe is not None else loader
+    return None
 
 
 def describe(loader: Any, iterator: Any, known: Known) -> dict[str, Any]:

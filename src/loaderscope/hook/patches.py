@@ -88,6 +88,7 @@ def _iterator_init(original: Any) -> Any:
 
 def _iterator_reset(original: Any) -> Any:
     def _reset(self: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+        trainer.resume(self)
         original(self, loader, *args, **kwargs)
         if not guard.is_worker:
             trainer.restart(self, loader)

@@ -40,7 +40,8 @@ _census_spent = 0.0
 class Iteration:
     """Lives on torch's iterator and never refers to it, so that workers shut down exactly when they would have."""
 
-    def __init__(self, known: loaders.Known) -> None:
+    def __init__(self, loader: Any, known: loaders.Known) -> None:
+        self._recipe = loaders.recipe_for(loader, known)
         self.number, self.thread, self._pid = known.number, threading.get_ident(), os.getpid()
         self.workers: list[Any] = []
         self.waiting_since: float | None = monotonic()
@@ -152,19 +153,26 @@ def begin(iterator: Any, loader: Any) -> None:
         _take_census(loader, known, force=changed)
     wants_digests = changed and description["num_workers"] > 1
     multiprocessing.current_process()._config[TICKET] = (channel.pid, known.number, wants_digests)  # type: ignore[attr-defined]
-    iteration = iterator.__dict__[ATTRIBUTE] = Iteration(known)
+    iteration = iterator.__dict__[ATTRIBUTE] = Iteration(loader, known)
     iterations.add(iteration)
     channel.send("epoch", loader=known.number, new_workers=description["num_workers"] > 0)
 
 
 @guarded
+def resume(iterator: Any) -> None:
+    """Persistent workers are about to be asked for another epoch. That waits for each of them."""
+    iteration = iterator.__dict__.get(ATTRIBUTE)
+    if iteration in iterations and iteration.announced:
+        iteration.waiting_since = monotonic()
+        channel.send("epoch", loader=iteration.number, new_workers=False)
+
+
+@guarded
 def restart(iterator: Any, loader: Any) -> None:
-    """The workers have started, or persistent ones begin another epoch."""
+    """The workers have started, or have resumed."""
     if iterator.__dict__.get(ATTRIBUTE) not in iterations:  # made before this run began
         begin(iterator, loader)
     iteration = iterator.__dict__[ATTRIBUTE]
-    if iteration.announced:
-        channel.send("epoch", loader=iteration.number, new_workers=False)
     iteration.announce(iterator, new_workers=not iteration.announced)
 
 

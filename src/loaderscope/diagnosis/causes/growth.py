@@ -172,12 +172,12 @@ def _explain(
     elif pile := pile or next((each for each in piles if each.holder["graph"] and each.added_items), None):
         cause, summary = "leak", f"{who} keeps adding to `{pile.path}`, and grows by {pace}."
         if pile.holder["graph"]:
-            facts.append("Its tensors still carry their autograd graphs. Store `.item()` or `.detach()` instead.")
+            facts.append("It keeps autograd graphs alive. Store `.item()` or `.detach()` instead.")
         if pile.holder["bound"]:
             facts.append(f"It is bounded at {words.count(pile.holder['bound'], 'item')}.")
             if outlook.soonest is None:
                 severity, fixes, summary = "note", (), f"{who} is filling the bounded cache `{pile.path}`."
-        else:
+        elif not pile.holder["graph"]:
             expected += " Bound it, or keep less in it."
     elif max(words.known(share) or 0 for share in (heap.used, heap.arrow, heap.python)) > 0.5:
         cause, summary = "leak", f"{who} allocates {pace} that it does not free."

@@ -81,7 +81,8 @@ def _finding(evidence: Evidence, loader: Loader, member: Member, waited: float, 
     )
     gpu = list(evidence.gpu_utilisation)[-8:]
     facts += ["The GPU has been idle meanwhile."] if gpu and max(gpu) < 0.05 else []
-    if read > 2**20 and waited < _WORKING_PATIENCE:
+    is_filling = read > 2**20 and recent[-1].anonymous - recent[0].anonymous > 2**20
+    if is_first and is_filling and waited < _WORKING_PATIENCE:
         summary = (
             f"The loop has waited {words.duration(waited)} for {batch}, while {member.name} is still reading{where}."
         )

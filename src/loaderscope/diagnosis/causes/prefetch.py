@@ -41,7 +41,7 @@ def in_flight(evidence: Evidence) -> Iterator[Verdict | Probe | Driver]:
 
 def _prefetched(evidence: Evidence, loader: Loader, waiting: float, shared: float, queue: int) -> Finding:
     node, factor = evidence.last, loader.settings["prefetch_factor"] or _DEFAULT_FACTOR
-    crowds = waiting >= node.limit / 4 or shared >= node.shm_size / 2
+    crowds = waiting >= node.limit / 4 or shared >= node.shm_size / 2 or waiting >= max(node.total / 2, 2 * _LEAST)
     setting = f"prefetch_factor={factor}"
     summary = f"Batches that wait to be used take {words.size(waiting)}, because `{setting}` lets {queue} pile up."
     facts = [f"{words.count(loader.queued, 'finished batch')} were waiting when this was measured."]

@@ -1,4 +1,4 @@
-"""A loop that waits for data: because workers start slowly, fight over cores, or simply take too long."""
+"""A loop that waits for data: because workers fight over cores, or simply take too long."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from loaderscope.diagnosis.finding import Finding
 
 _SUSPICIOUS, _STARVED, _RECOVERED = 0.2, 0.3, 0.1
 _SHORTEST_SECONDS, _FEWEST_BATCHES = 4.0, 6
-_SLOW_START_SECONDS, _SLOW_START_SHARE = 0.4, 0.3
+_HELD_UP = 0.7
+"""A busy machine alone can keep a healthy loop inside `next()` for half of its time."""
 _BUSY_THREAD = 0.3
 
 
@@ -24,52 +25,6 @@ class Waiting(NamedTuple):
     unready: float
     seconds: float
     batches: float
-
-
-def slow_start(evidence: Evidence) -> Iterator[Verdict]:
-    for loader in evidence.loaders:
-        started = [
-            epoch for epoch in loader.epochs if epoch.new_workers and epoch.startup is not None and epoch.last_batch
-        ]
-        # The last epoch is still under way, so its length says nothing yet.
-        judged = started if evidence.ended else started[:-1]
-        if len(started) < 2 or not judged:
-            continue
-        lost = sum(epoch.startup or 0 for epoch in judged)
-        share, each = (
-            lost
-            / max(
-                (started[-1].last_batch or 0) - judged[0].began
-                if evidence.ended
-                else started[-1].began - judged[0].began,
-                lost,
-                1e-3,
-            ),
-            lost / len(judged),
-        )
-        if share >= _SLOW_START_SHARE and each >= _SLOW_START_SECONDS:
-            method = loader.settings["start_method"]
-            summary = f"Starting the workers takes {words.duration(each)} each epoch, {share:.0%} of the job's time."
-            facts = (
-                f"New workers were started with {method} for each of the last {len(started)} epochs.",
-                "That is the time from asking for the iterator to the first fetch.",
-            )
-            outlook = (
-                "Persistent workers pay this once. "
-                "They keep their copy of the dataset, so they miss changes that the trainer makes between epochs."
-            )
-            if loader.settings["persistent_workers"]:
-                outlook = (
-                    "The loader is built anew each epoch, so its persistent workers are not reused. Build it once."
-                )
-            culprit = f"persistent_workers={loader.settings['persistent_workers']}"
-            fixes = () if loader.settings["persistent_workers"] else ("persistent-workers",)
-            yield Verdict(
-                ("start", loader.key),
-                Finding(
-                    "slow-worker-start", "warning", culprit, summary, facts, fixes, outlook, loader.number, loader.rank
-                ),
-            )
 
 
 def _waiting(loader: Loader) -> Waiting:
@@ -106,12 +61,36 @@ def starved(evidence: Evidence) -> Iterator[Verdict | Probe]:
             if crowded is not None:
                 yield Verdict(("threads", loader.key), crowded)
             yield Verdict(subject, _input_bound(evidence, loader, readers, waiting))
-        elif waiting.share < _RECOVERED and standing is not None and standing.severity != "note":
+        elif (share := _held_up(loader, waiting)) >= _HELD_UP:
+            yield Probe("stack", loader.trainer)
+            yield Verdict(subject, _slow_hand_over(loader, share))
+        elif (
+            waiting.share < _RECOVERED and share < _HELD_UP / 2 and standing is not None and standing.severity != "note"
+        ):
             summary = f"The loop waited for loader {loader.number} earlier, and no longer does."
             yield Verdict(
                 subject, dataclasses.replace(standing, severity="note", summary=summary, outlook=None, fixes=())
             )
             yield Verdict(("threads", loader.key), None)
+
+
+def _held_up(loader: Loader, waiting: Waiting) -> float:
+    """The share of time inside `next()` for a typical batch, finished or not."""
+    rows = [row for row in loader.pace if row.batches >= 3 and row.stepped > 0]
+    if len(rows) < _SHORTEST_SECONDS or waiting.unready > _SUSPICIOUS or not loader.settings["num_workers"]:
+        return 0
+    return sum(row.wait_p50 * row.batches for row in rows) / waiting.seconds
+
+
+def _slow_hand_over(loader: Loader, share: float) -> Finding:
+    frames = (loader.trainer.found("stack") or {}).get("frames", [])
+    depth = next((depth for depth, frame in enumerate(frames) if frame["file"].endswith("dataloader.py")), 0)
+    culprit = culprits.users_frame([frame for frame in frames[:depth] if frame["user"]])
+    summary = f"The loop spends {min(share, 1):.0%} of its time inside `next()`, although the batches are finished."
+    facts = ["So the time goes to the trainer's own part: running the sampler, and receiving each batch."]
+    facts += [f"A look at its stack found it in {culprit}."] if culprit else []
+    outlook = "More workers will not help. Make the sampler cheaper, or collate each batch into a few large tensors."
+    return Finding("input-bound", "warning", culprit, summary, tuple(facts), (), outlook, loader.number, loader.rank)
 
 
 def _busy_threads(member: Member) -> list[list[float]]:

@@ -56,7 +56,7 @@ def buffering(
         or buffer["bound"]
         or (moving.seconds >= SHORTEST_SECONDS and moving.grown < buffer["bytes"] / 4)
     )
-    if not (pool >= taken / 4 or settled_buffer or (reads_ahead and pile is None)):
+    if not (pool >= taken / 4 or settled_buffer or reads_ahead):
         return None
 
     files = [os.path.basename(file["path"]) for file in (worker.found("files") or {}).get("files", ())]

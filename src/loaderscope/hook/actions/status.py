@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 from typing import Any
 
 from loaderscope.hook import trainer
@@ -11,6 +13,16 @@ def answer() -> dict[str, Any]:
     iterations = list(trainer.iterations)
     return {
         "open": [each.number for each in iterations],
-        "waiting": {each.number: since for each in iterations if (since := each.waiting_since) is not None},
+        "waiting": {
+            each.number: since for each in iterations if (since := each.waiting_since) and _is_in_loader(each.thread)
+        },
         "codes": {pid: code for each in iterations for pid, code in each.exit_codes().items()},
     }
+
+
+def _is_in_loader(thread: int) -> bool:
+    """An iterator that failed to start lives on in its traceback, and seems to be starting still."""
+    frame = sys._current_frames().get(thread)
+    return frame is not None and any(
+        each.f_code.co_filename.endswith("dataloader.py") for each, _ in traceback.walk_stack(frame)
+    )

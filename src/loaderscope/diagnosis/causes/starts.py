@@ -1,0 +1,49 @@
+"""Workers that take long to start, and start again each epoch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from loaderscope import words
+from loaderscope.diagnosis.evidence import Epoch, Evidence, Loader, Verdict
+from loaderscope.diagnosis.finding import Finding
+
+_LEAST_SECONDS, _LEAST_SHARE = 0.4, 0.3
+
+
+def slow(evidence: Evidence) -> Iterator[Verdict]:
+    for loader in evidence.loaders:
+        started = [epoch for epoch in loader.epochs if epoch.new_workers and epoch.last_batch]
+        if len(started) < 2:
+            continue
+        # While the job runs, the last epoch's length says nothing yet.
+        judged, end = (started, started[-1].last_batch or 0) if evidence.ended else (started[:-1], started[-1].began)
+        lost = sum(_lost(loader, epoch) for epoch in judged)
+        share, each = lost / max(end - judged[0].began, lost, 1e-3), lost / len(judged)
+        if share >= _LEAST_SHARE and each >= _LEAST_SECONDS:
+            yield Verdict(("start", loader.key), _finding(loader, len(started), each, share))
+
+
+def _lost(loader: Loader, epoch: Epoch) -> float:
+    """A dataset may set itself up in its first fetch. A stream would do that again with persistent workers too."""
+    until_first_fetch = epoch.startup or 0
+    if loader.settings["iterable"]:
+        return until_first_fetch
+    return max(until_first_fetch, words.known(epoch.first_wait - 2 * loader.usual_fetch) or 0)
+
+
+def _finding(loader: Loader, epochs: int, each: float, share: float) -> Finding:
+    persistent = loader.settings["persistent_workers"]
+    summary = f"Starting the workers takes {words.duration(each)} each epoch, {share:.0%} of the job's time."
+    facts = (
+        f"New workers were started with {loader.settings['start_method']} for each of the last {epochs} epochs.",
+        "That is the time from asking for the iterator until they fetch at their usual pace.",
+    )
+    outlook = (
+        "Persistent workers pay this once. "
+        "They keep their copy of the dataset, so they miss changes that the trainer makes between epochs."
+    )
+    if persistent:
+        outlook = "The loader is built anew each epoch, so its persistent workers are not reused. Build it once."
+    culprit, fixes = f"persistent_workers={persistent}", () if persistent else ("persistent-workers",)
+    return Finding("slow-worker-start", "warning", culprit, summary, facts, fixes, outlook, loader.number, loader.rank)
