@@ -33,7 +33,10 @@ def workers(scope: Scope, grid: SeatGrid) -> dict[str, Picture]:
             width = 3.5 if seat.worker == scope.worker else 1
         if seat.label == "trainer":
             why = "The training process. Its private memory also rises when workers copy its pages or exit."
-            lines.append(Line(seat.label, why, seat.colour, values[index], "dashed", 1.5))
+            # Before the first fork all of its memory is private, which would dwarf the workers.
+            first = int(np.argmax(~np.isnan(values[numbered]).all(axis=0))) if numbered and len(grid.time) else 0
+            forked = np.where(np.arange(len(grid.time)) < first, np.nan, values[index])
+            lines.append(Line(seat.label, why, seat.colour, forked, "dashed", 1.5))
         else:
             # Beyond eight workers colours repeat, so a second of one colour is dotted.
             dash = "dotted" if any(line.colour == seat.colour for line in lines) else "solid"

@@ -65,7 +65,7 @@ def _mark_columns(marks: list[Mark]) -> dict[str, Any]:
         "text": [mark.text for mark in marks],
         "colour": [KINDS[mark.kind].colour for mark in marks],
         "marker": [KINDS[mark.kind].marker for mark in marks],
-        "alpha": [{"death": 0.9, "restart": 0.0}.get(mark.kind, 0.35) for mark in marks],
+        "alpha": [{"death": 0.9, "restart": 0.0}.get(mark.kind, 0.25) for mark in marks],
     }
 
 

@@ -120,10 +120,10 @@ def _ranks_of_node(node: NodeFolder, flagged: dict[int, Finding], status: str) -
         finding = None if rank is None else flagged.get(rank)
         cells = [
             *(_DASH if rank is None else rank, node.name, status_badge(node.status)),
+            tag("span", finding.cause, class_=f"badge {finding.severity}") if finding else "",
             *(f"{memory.value} {memory.detail}", forecast),
             max((node.loaders[key]["num_workers"] for key in keys), default=_DASH),
             *(tiles.waiting(scope, own).value, tiles.throughput(scope, own).value),
-            tag("span", finding.cause, class_=f"badge {finding.severity}") if finding else "",
         ]
         is_flagged = (finding is not None and finding.severity != "note") or node.status not in (status, "finished")
         rows.append(RankRow(node, rank, join(tag("td", cell) for cell in cells), is_flagged))
@@ -137,10 +137,11 @@ def ranks(rows: list[RankRow], scope: Scope | None = None) -> Markup:
             "Rank",
             "Node",
             "Status",
+            "Finding",
             term("Node's total", glossary.TOTAL),
             term("Time to limit", glossary.TIME_TO_LIMIT),
         ),
-        *("Workers", term("Waiting", glossary.WAITING), term("Batches a second", glossary.THROUGHPUT), "Finding"),
+        *("Workers", term("Waiting", glossary.WAITING), term("Batches/s", glossary.THROUGHPUT)),
     ]
     chosen = scope and (scope.node, (scope.settings or {}).get("rank"))
     drawn = [

@@ -1,4 +1,4 @@
-"""Each worker shuffles its stream through a buffer of its own, which grows until it is full."""
+"""Each worker shuffles its stream through a buffer of its own, so every worker added costs that much again."""
 
 import itertools
 import random
@@ -20,12 +20,11 @@ class Documents(IterableDataset[torch.Tensor]):
             yield torch.full((8000,), float(number))
 
     def __iter__(self) -> Iterator[torch.Tensor]:
-        stream, buffer = self.read(), []
-        for document in stream:
+        buffer = []
+        for document in self.read():
             buffer.append(document)
-            if len(buffer) < self.buffer_size:
-                buffer.append(next(stream))
-            yield buffer.pop(random.randrange(len(buffer)))[:256]
+            if len(buffer) >= self.buffer_size:
+                yield buffer.pop(random.randrange(len(buffer)))[:256]
 
 
 def main() -> None:

@@ -46,7 +46,7 @@ class RunTabs:
             size="small",
             width=84,
             height=36,
-            sx={"minHeight": 0, "py": 0},
+            sx={"height": 36, "py": 0},
             margin=0,
             align="center",
         )
