@@ -32,11 +32,11 @@ def epoch_total(outcome: Outcome) -> list[int] | None:
     grown = [held[1] - held[0], min(held[2] - held[1], _lasting_rise(points, read))]
     new = [min(grown[third], allocated[third + 1] - allocated[third]) for third in (0, 1)]
     copied = [grown[third] - new[third] for third in (0, 1)]
-    # No worker can copy more than the dataset's objects take up.
-    copyable = outcome.loader["workers"] * outcome.loader["object_bytes"] * 1.1
-    left_to_copy = max(0, copyable - (held[2] - samples[0][1].total + samples[0][1].shared))
-    low = _slowing(new, thirds_left) + min(_slowing(copied, thirds_left), left_to_copy)
-    high = max(new[1], sum(new) / 2 * bool(new[1])) * thirds_left + min(copied[1] * thirds_left, left_to_copy)
+    # No worker can copy more than the dataset's objects take up, and that size is itself an estimate.
+    copyable, so_far = outcome.loader["workers"] * outcome.loader["object_bytes"], held[2] - points[0][1]
+    least_left, most_left = (max(0, copyable * share - so_far) for share in (0.85, 1.1))
+    low = _slowing(new, thirds_left) + min(_slowing(copied, thirds_left), least_left)
+    high = max(new[1], sum(new) / 2 * bool(new[1])) * thirds_left + min(copied[1] * thirds_left, most_left)
     return [round(peak + min(low, high)), round(peak + high)]
 
 
