@@ -23,6 +23,7 @@ PAINTED = """() => {
     const plot = window.Bokeh?.documents[0]?.get_model_by_name("workers")
     return plot && Bokeh.index.find_one(plot)?.has_finished()
 }"""
+COMPLETE = "window.Bokeh?.documents[0]?.get_model_by_name('heap')"
 ZOOM = """([start, end]) => new Promise((done) => {
     const document = Bokeh.documents[0], plot = document.get_model_by_name("workers"), began = performance.now()
     const source = document.get_model_by_name("workers data")
@@ -83,7 +84,7 @@ def large_run(title, *shape, **options):
                 page.wait_for_function(PAINTED, polling=50)
                 firsts.append(time.monotonic() - began)
         with opened(link) as page:
-            page.wait_for_function(PAINTED)
+            page.wait_for_function(COMPLETE)
             time.sleep(8)  # until the sessions above have been dropped
             cpu = [cpu_percent(server, 5) for _ in range(3)]
             first, *_, last = plotted(page, "workers")
@@ -100,12 +101,13 @@ def viewers():
     """Twenty browsers would need more cores than the server, so all but one are bare websocket clients."""
     for workers in (2, 64):
         with live_run(240, workers) as (link, server), opened(link) as page:
-            page.wait_for_function(PAINTED)
+            page.wait_for_function(COMPLETE)
             time.sleep(2)
             alone = [cpu_percent(server, 4) for _ in range(2)]
             say(f"{workers} workers, every plot redrawn as data arrives: one viewer {spread(alone, '%')}")
             if workers == 64:
                 page.evaluate(LISTENERS, 19)
+                page.wait_for_function("heard.filter(Boolean).length === 19")
                 time.sleep(2)
                 crowd = [cpu_percent(server, 4) for _ in range(2)]
                 heard = page.evaluate("heard.filter((at) => at > Date.now() - 4000).length")
@@ -117,7 +119,7 @@ LISTENERS = """async (count) => {
     for (let index = 0; index < count; index++) {
         const token = (await (await fetch(location.href)).text()).match(/"token":"([^"]+)"/)[1]
         const socket = new WebSocket(`ws://${location.host}/ws`, ["bokeh", token])
-        socket.onmessage = () => { heard[index] = Date.now() }
+        socket.onmessage = ({data}) => { if (data.includes?.("PATCH-DOC")) heard[index] = Date.now() }
         await new Promise((done) => socket.addEventListener("message", done, {once: true}))
         const send = (msgtype, content) =>
             [{msgid: msgtype, msgtype}, {}, content].forEach((part) => socket.send(JSON.stringify(part)))
