@@ -7,6 +7,7 @@ import contextlib
 import gc
 import itertools
 import multiprocessing
+import textwrap
 import time
 from pathlib import Path
 
@@ -22,7 +23,7 @@ ENOUGH = 45 * MIB
 
 class NotYet(AssertionError):
     def _render_traceback_(self):
-        return [f"Not yet. {self}"]
+        return textwrap.wrap(f"Not yet. {self}", 80)
 
 
 def features(dataset):

@@ -22,15 +22,15 @@ multiprocessing.set_start_method("fork", force=True)
 torch.set_num_threads(1)
 
 
-def train(loader, seconds=8, until=None):
-    """Take batches for `seconds`, and then for as long as `until()` is false. Each step sleeps, as if on a GPU."""
-    is_done, began, steps = _ending(seconds, until), time.monotonic(), 0
+def train(loader, steps, until=None):
+    """Take `steps` batches, and then more until `until()` is true. Each step sleeps, as if a GPU did the work."""
+    began, is_due, taken = time.monotonic(), _now_and_then(until), 0
     for _ in _epochs(loader):
         time.sleep(STEP_SECONDS)
-        steps += 1
-        if is_done():
+        taken += 1
+        if (taken >= steps and is_due()) or time.monotonic() > began + LONGEST_SECONDS:
             break
-    print(f"Trained on {steps} batches in {time.monotonic() - began:.0f} s.")
+    print(f"Trained on {taken} batches in {time.monotonic() - began:.0f} s.")
 
 
 @contextlib.contextmanager
@@ -58,11 +58,15 @@ def training(loader):
             stuck.terminate()
 
 
-def wait(seconds=0, until=None):
-    """Wait for `seconds`, and then for as long as `until()` is false."""
-    is_done = _ending(seconds, until)
-    while not is_done():
-        time.sleep(0.1)
+def wait(until):
+    deadline = time.monotonic() + LONGEST_SECONDS
+    while not until() and time.monotonic() < deadline:
+        time.sleep(0.5)
+
+
+def diagnosed(run):
+    """For `until`, so that a slow laptop gets the time it needs. There, any job may be slow, so that does not count."""
+    return lambda: any(finding.cause != "input-bound" for finding in run.findings())
 
 
 def _epochs(loader):
@@ -70,20 +74,17 @@ def _epochs(loader):
         yield from loader
 
 
-def _ending(seconds, until):
-    """`until` lets a slow laptop have the time that it needs. It is asked twice a second."""
-    began = time.monotonic()
-    due = began + seconds
+def _now_and_then(until):
+    asked = 0.0
 
-    def is_done():
-        nonlocal due
-        now = time.monotonic()
-        if now < due:
+    def is_due():
+        nonlocal asked
+        if time.monotonic() < asked + 0.5:
             return False
-        due = now + 0.5
-        return until is None or now > began + LONGEST_SECONDS or bool(until())
+        asked = time.monotonic()
+        return until is None or until()
 
-    return is_done
+    return is_due
 
 
 def memory_table(run):

@@ -29,7 +29,7 @@ from loaderscope.ui.notebook_displays import plain
 
 _MOST_SERVERS = 3
 """Each is a Python process with Panel loaded, and a cell that is run again may make a new run each time."""
-_HEIGHT = 700
+_HEIGHT = 760
 
 
 class _Server(NamedTuple):

@@ -1,6 +1,6 @@
 // Runs in a cell's output. It finds a way from this browser to the page's server, and frames the page.
 const script = document.currentScript
-const PROBE = "static/extensions/panel/images/favicon.ico"
+const PROBE = "static/extensions/panel/images/icon-16x16.png"
 const PATIENCE_MS = 30000
 
 function element(name, properties, ...children) {
