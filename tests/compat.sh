@@ -6,6 +6,7 @@
 # Each end gets an environment of several GB under $COMPAT_DIR, which is reused until you delete it.
 # It needs python3.10 and python3.13, on PATH or in pyenv, and Chromium on PATH. It installs with uv if that is there.
 set -u
+unset PYTHONDONTWRITEBYTECODE # or every job would compile torch again
 cd "$(dirname "$0")/.."
 environments=${COMPAT_DIR:-/var/tmp/loaderscope-compat}
 tests=${COMPAT_TESTS:-tests/core/test_hook.py tests/stacks/test_attach.py tests/ui}

@@ -191,6 +191,22 @@ def test_loaders_start_methods_and_worker_numbers_are_found(tmp_path):
     assert "the job has ended" in watcher.said()
 
 
+def test_what_a_spawned_worker_loads_before_it_starts_is_no_leak(tmp_path):
+    source = """
+if __name__ == "__main__":
+    open("started", "w").close()
+    for batch in until_stopped(DataLoader(range(10**6), num_workers=1, multiprocessing_context="spawn")):
+        pass
+else:
+    tables = [(b"x" * 2**21, time.sleep(0.1)) for _ in range(70)]
+"""
+    with unhooked(tmp_path, source) as job, attached(job.pid, tmp_path) as (_, run):
+        began = workers_of(run, 1) and len(run.nodes[0].read(records.NODE))
+        wait_for(lambda: len(run.nodes[0].read(records.NODE)) > began + 3, "a few more rounds")
+    run.refresh()
+    assert findings_of(run) == []
+
+
 def test_the_ranks_below_torchrun_are_found_and_a_new_epoch_is_the_same_loader(tmp_path):
     source = """
 dist.init_process_group("gloo")

@@ -132,6 +132,7 @@ def test_a_finding_that_ranks_repeat_is_told_once_by_the_gravest(tmp_path):
         ("Ranks 0–2: It grows.", "critical", 2, "dataset.cache"),
         ("Rank 3: It grows.", "warning", 3, "LOG"),
     ]
+    assert sorted(each.rank for each in findings_of(RunFolder(tmp_path), merged=False)) == [0, 1, 2, 3]
 
 
 def test_ranks_are_written_as_ranges():

@@ -20,7 +20,7 @@ from loaderscope.errors import LoaderscopeError
 from loaderscope.store import home
 from loaderscope.words import GIB
 
-OLDEST_TORCH, NEWEST_TORCH = (2, 2), (2, 14)
+OLDEST_TORCH, NEWEST_TORCH = (2, 2), (2, 16)
 
 
 class Result(NamedTuple):

@@ -10,6 +10,7 @@ from loaderscope import words
 from loaderscope.collector import traits
 from loaderscope.collector.job import Job
 from loaderscope.collector.processes import Tracked
+from loaderscope.diagnosis.evidence import Series
 from loaderscope.store import identity
 
 NEEDS_THE_HOOK = (
@@ -66,6 +67,11 @@ class Outside:
             return None
         if trainer.role != "trainer":
             self._add_trainer(trainer)
+        # Importing and building the dataset came before. To the rules, that would look like a leak.
+        if trainer not in self._crews:
+            trainer.rows = Series()
+        if method != "fork":
+            worker.rows = Series()
         crews = self._crews.setdefault(trainer, [])
         working = [crew for crew in crews if any(map(self._processes.count, crew.workers))]
         alike = (crew for crew in reversed(working) if crew.method == method)

@@ -51,13 +51,13 @@ class Measured(NamedTuple):
 _measured: weakref.WeakKeyDictionary[RunFolder, Measured] = weakref.WeakKeyDictionary()
 
 
-def across(run: RunFolder, found: list[Finding]) -> list[Finding]:
+def across(run: RunFolder, found: list[Finding], *, merged: bool) -> list[Finding]:
     last = _measured.get(run)
     if last is None or last.status != run.status or time.monotonic() > last.at + _FRESH_SECONDS:
         copies = [each for node in run.nodes for each in _copies(node)]
         last = _measured[run] = Measured(time.monotonic(), run.status, _strides(run), _costliest(copies))
     stragglers = [each for strides in last.strides if (each := _straggler(strides, found))]
-    return [*_merged(found), *stragglers, *last.copies]
+    return [*(_merged(found) if merged else found), *stragglers, *last.copies]
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
@@ -151,9 +151,7 @@ def _straggler(strides: list[Stride], found: list[Finding]) -> Finding | None:
     facts += [f"Its slowest line is in `{own.culprit}`."] if own and own.culprit else []
     is_whole_node = worst.node not in {each.node for each in others} and sum(e.node == worst.node for e in slow) > 1
     suspect = f"the disk, network and cores of {worst.node}" if is_whole_node else "what its share of the data holds"
-    outlook = (
-        f"Every rank runs at its pace. Look at {suspect}. `loaderscope try --rank {worst.rank}` tests fixes on it."
-    )
+    outlook = f"All ranks run at that pace. Look at {suspect}. `loaderscope try --rank {worst.rank}` tests fixes on it."
     fixes = own.fixes if own else ()
     return Finding("rank-straggler", "warning", who, summary, tuple(facts), fixes, outlook, worst.loader, worst.rank)
 

@@ -9,13 +9,16 @@ from loaderscope.diagnosis.finding import Finding
 from loaderscope.store.reader import NodeFolder, RunFolder
 
 
-def findings_of(run: RunFolder) -> list[Finding]:
-    """Ranked, the root cause first. Call `run.refresh()` before for the newest."""
+def findings_of(run: RunFolder, *, merged: bool = True) -> list[Finding]:
+    """Ranked, the root cause first. Call `run.refresh()` before for the newest.
+
+    A finding that several ranks repeat is listed once, unless `merged` is false.
+    """
     found = [_placed(each, node) if len(run.nodes) > 1 else each for node in run.nodes for each in _of_node(node)]
     if len({loader["rank"] for node in run.nodes for loader in node.loaders.values()}) > 1:
         from loaderscope.diagnosis import ranks  # it needs NumPy, which the launcher of one rank does without
 
-        found = ranks.across(run, found)
+        found = ranks.across(run, found, merged=merged)
     return finding.ranked(found)
 
 

@@ -9,7 +9,7 @@ from common import remember, should_stop
 
 class Stop(transformers.TrainerCallback):
     def on_step_end(self, args, state, control, **kwargs):
-        control.should_training_stop = should_stop()
+        control.should_training_stop |= should_stop()
 
 
 def encode(rows):
