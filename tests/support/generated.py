@@ -21,12 +21,12 @@ from loaderscope.words import GIB, MIB
 EPOCHS = 8
 
 
-def generate(path, seconds=600, workers=2, nodes=1, batches_per_second=100, *, live=False, **options):
-    """Write a run that ends now, with one rank on each node, and return its `GeneratedNode`s.
+def generate(path, seconds=600, workers=2, nodes=1, batches_per_second=100, *, live=False, end=None, **options):
+    """Write a run that ends now, or at `end`, with one rank on each node, and return its `GeneratedNode`s.
 
     A `live` run has no end, and counts as running for a minute after each `advance()` of its nodes.
     """
-    path, end = Path(path), math.floor(time.time())
+    path, end = Path(path), end or math.floor(time.time())
     (path / "nodes").mkdir(parents=True)
     made = [GeneratedNode(path, n, end - seconds, end, workers, batches_per_second, **options) for n in range(nodes)]
     for node in made:
@@ -58,7 +58,7 @@ class GeneratedNode:
         events = sorted(self._events(live), key=lambda event: event["time"])
         (self.path / EVENTS_FILE).write_text("".join(json.dumps(event) + "\n" for event in events))
         for level, width in enumerate(SUMMARY_SECONDS, 1):
-            ends = np.arange((self.start // width + 1) * width - 1, self.end, width)
+            ends = np.arange(((self.start + 1) // width + 1) * width - 1, self.end, width)
             for table in (PROCESS, NODE, GPU, PACE):
                 self._write(table, level, ends if live else np.r_[ends, self.end], 0)
         # The writer drops from whichever detail table is the largest, so those that are cut end up equally large.

@@ -24,10 +24,11 @@ from loaderscope.words import MIB
 from support.generated import generate, leak_finding
 
 DAY = 86_400
+END = 1_750_000_000  # fixed, so that every run of a test meets the same bins and buckets
 
 
 def made(tmp_path, *shape, **options):
-    nodes = generate(tmp_path / "run", *shape, **options)
+    nodes = generate(tmp_path / "run", *shape, end=END, **options)
     run = RunFolder(tmp_path / "run")
     return nodes, run, default_scope(run, findings_of(run))
 
@@ -141,7 +142,7 @@ def test_any_text_stays_text(text):
 @given(seed=st.integers(0, 2**32 - 1))
 def test_a_garbled_run_is_drawn_as_far_as_it_can_be_read(tmp_path_factory, seed):
     random, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("garbled") / "run"
-    (node,) = generate(folder, 40, int(random.choice([1, 10])), 1, 2, live=seed % 2, findings=[leak_finding()])
+    (node,) = generate(folder, 40, int(random.choice([1, 10])), 1, 2, live=seed % 2, end=END, findings=[leak_finding()])
     for path in node.path.glob("*.bin"):
         data = np.fromfile(path, np.uint8)
         spots = random.random(len(data)) < random.choice([0, 0.01, 0.3])
