@@ -8,6 +8,7 @@ import gc
 import logging
 import signal
 import socket
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -76,6 +77,9 @@ async def _serve(
     ready(f"http://{host}:{server.port}/?token={token}")
     await stop.wait()
     server.unlisten()
+    # Updates that are under way get cancelled now, which Tornado would report as a fault.
+    logging.disable(logging.ERROR)
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited")
 
 
 def _report_unless_viewer_left(loop: asyncio.AbstractEventLoop, problem: dict[str, Any]) -> None:
