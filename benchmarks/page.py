@@ -108,7 +108,7 @@ def viewers():
             if workers == 64:
                 page.evaluate(LISTENERS, 19)
                 page.wait_for_function("heard.filter(Boolean).length === 19")
-                time.sleep(2)
+                time.sleep(5)
                 crowd = [cpu_percent(server, 4) for _ in range(2)]
                 heard = page.evaluate("heard.filter((at) => at > Date.now() - 4000).length")
                 say(f"  20 viewers: {spread(crowd, '%')}, {heard} of 19 more up to date, {peak_rss(server):.0f} MiB")
