@@ -23,6 +23,7 @@ from loaderscope.ui.stage import Stage
 from loaderscope.ui.tabs import RunTabs
 
 _TICK_MS = 1000
+_VIEWERS_A_SECOND = 7
 _LIST_SECONDS = 3.0
 _MOST_RUNS = 100
 _THEME = {
@@ -66,7 +67,7 @@ class Page:
             theme_config={mode: config | _COMMON for mode, config in _THEME.items()},
             sx=_NO_APP_BAR,
         )
-        self._is_drawn = False
+        self._is_drawn, self._turn = False, 0
         self._update()
         pn.state.onload(self._drawn)
         self._document.add_periodic_callback(self._tick_if_watched, _TICK_MS)
@@ -80,7 +81,11 @@ class Page:
         """Nothing is sent to a viewer who has left, or has not taken the last update yet."""
         connections = self._document.session_context.session._subscribed_connections
         sockets = [connection._socket.ws_connection for connection in connections]
-        if any(socket is not None and not socket.stream.writing() for socket in sockets):
+        # Each update costs the server up to 40 ms, so a crowd takes turns.
+        viewers = sum(each.connection_count > 0 for each in self._document.session_context.server_context.sessions)
+        self._turn += 1
+        is_due = self._turn % (1 + viewers // _VIEWERS_A_SECOND) == 0
+        if is_due and any(socket is not None and not socket.stream.writing() for socket in sockets):
             self.tick()
 
     def tick(self) -> None:
