@@ -155,6 +155,8 @@ REPLAY_VARIABLE = "LOADERSCOPE_REPLAY"
 FIX_VARIABLE = "LOADERSCOPE_FIX"
 OURS_VARIABLE = "LOADERSCOPE_OWN_PROCESS"
 """A process started with this set, such as the page's server, is not counted as part of the job."""
+SNAPSHOT_NAME = b"loaderscope-try"
+"""The process name that a trial's snapshot has from birth."""
 SPOOL_PIPE = "records"
 BATCH_FRAME, FETCH_START_FRAME, FETCH_END_FRAME, MESSAGE_PART_FRAME, MESSAGE_END_FRAME = range(5)
 FRAME_HEAD = struct.Struct("<BHI")  # kind, length of the rest, pid

@@ -69,6 +69,22 @@ def test_a_cache_that_has_filled_ends_quiet(seed, seconds, mebibytes, full_at):
 
 
 @few
+@given(seeds, lengths, st.integers(200, 4000), st.floats(3.2, 20))
+def test_a_cache_that_is_hit_ever_more_often_ends_quiet(seed, seconds, mebibytes, fills):
+    *_, (findings, _) = play(lambda share: -math.expm1(-fills * share) * mebibytes * MIB, seconds, seed)
+    assert warnings(findings) == []
+
+
+def test_a_queue_that_fills_slowly_is_no_leak():
+    evidence = starving(2, MIB, 4)
+    (loader,) = evidence.loaders
+    for second in range(40):
+        loader.queued, loader.queue_grew_at = second // 5, second // 5 * 5
+        loader.in_flight_bytes.add((second, 3 * second, 13 * MIB * second))
+        assert "main-leak" not in warnings(rules.judge(evidence)[0])
+
+
+@few
 @given(seeds, lengths, st.integers(50, 4000), st.floats(3, 15))
 def test_a_sawtooth_ends_quiet(seed, seconds, mebibytes, teeth):
     *_, (findings, _) = play(lambda share: share * teeth % 1 * mebibytes * MIB, seconds, seed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import select
+import signal
 import time
 from pathlib import Path
 
@@ -149,6 +150,8 @@ class Collector:
         root = self._processes.root
         if root.ended is None:
             return "finished"  # the recording was stopped, and the job runs on
+        if self._mode == "watch" and root.goodbye and root.exit_code in (-signal.SIGTERM, -signal.SIGKILL):
+            return root.goodbye  # it was already exiting; Jupyter does this to a kernel that is slow to unload
         if root.exit_code is not None:
             return status_of(root.exit_code)
         return root.goodbye or "lost"

@@ -61,6 +61,8 @@ class Pace:
                 firsts = (batch.wait for batch in batches if batch.first)
                 self.loader.slowest_first_wait = max([self.loader.slowest_first_wait, *firsts])
         self._since, self.loader.queued = now, sum(map(len, self._finished.values()))
+        if self.loader.queued > self.loader.most_queued:
+            self.loader.most_queued, self.loader.queue_grew_at = self.loader.queued, now
 
     def _summary(self, batches: list[BatchRow], now: float) -> PaceRow:
         waits, steps = sorted(b.wait for b in batches), sorted(b.step for b in batches if not b.first)

@@ -100,6 +100,9 @@ class Processes:
                     self._adopt(pid, parents)
 
     def _adopt(self, pid: int, parents: list[int]) -> None:
+        if procfs.read(f"/proc/{pid}/comm").strip() == records.SNAPSHOT_NAME:
+            self.snapshots.add(pid)  # seen before its message came
+            return
         if records.OURS_VARIABLE in procfs.environment(pid).keys() - procfs.environment(self.root.pid).keys():
             self._strangers.add(pid)
             return

@@ -138,6 +138,8 @@ class Loader:
     received_at_hang: int = 0
     queued: int = 0
     """Batches that are finished and not yet taken."""
+    most_queued: int = 0
+    queue_grew_at: float = 0
     usual_fetch: float = GAP
     """A running mean of fetch and collate, without each worker's first of an epoch."""
     slowest_wait: float = 0

@@ -58,8 +58,9 @@ def trend(points: Sequence[Point], least: float) -> Trend:
     grown = max(point[2] for point in points) - first[2]
     quarter = (last[1] - first[1]) / 4
     earlier = [point[2] for point in points if point[1] <= last[1] - quarter and point[0] <= last[0] - _FLAT_SECONDS]
-    levelled = bool(earlier) and last[2] - max(earlier) <= 0.04 * grown
-    late = last[2] - max(point[2] for point in points if point[1] <= first[1] + quarter)
+    warmed_up = max(point[2] for point in points if point[1] <= first[1] + quarter)
+    levelled = bool(earlier) and last[2] - max(earlier) <= max(0.04 * grown, 0.15 * (warmed_up - first[2]))
+    late = last[2] - warmed_up
     return Trend(grown, last[0] - first[0], last[1] - first[1], levelled=levelled, late=late)
 
 

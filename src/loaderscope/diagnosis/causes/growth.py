@@ -109,7 +109,7 @@ def _judge(evidence: Evidence, member: Member, loader: Loader | None, subject: o
     elif moving.levelled and standing is not None and standing.severity != "note":
         if standing.cause == "allocator-retention" and moving.grown >= _LEAST_UNEVEN:
             return  # the memory is still held, and a trim would return it
-        summary = f"Memory in {member.name} grew by {words.size(moving.grown)}, and has stopped growing."
+        summary = f"Memory in {member.name} grew by {words.size(moving.grown)}, and is levelling off."
         outlook = "A cache that has filled looks like this. This becomes a warning again if the growth resumes."
         yield Verdict(
             subject, dataclasses.replace(standing, severity="note", summary=summary, outlook=outlook, fixes=())

@@ -22,9 +22,9 @@ def in_flight(evidence: Evidence) -> Iterator[Verdict | Probe | Driver]:
     for loader in (loader for loader in evidence.loaders if loader.live_workers and loader.in_flight_bytes.items):
         points = loader.in_flight_bytes.items
         queue = (loader.settings["prefetch_factor"] or _DEFAULT_FACTOR) * loader.settings["num_workers"]
-        # Once more batches have been taken than the queue holds, it is as full as it gets.
-        moving = trend([point for point in points if point[1] > queue], _LEAST_KEPT)
-        if moving.steady:
+        # A queue that is still filling grows too.
+        moving = trend([point for point in points if point[0] > loader.queue_grew_at], _LEAST_KEPT)
+        if moving.steady and moving.batches > queue:
             yield from _kept(evidence, loader, Driver(moving.rate, doubt=moving.doubt))
             continue
         shared = min(point[2] for point in points[-3:]) if len(points) >= 3 else 0
