@@ -44,7 +44,9 @@ def training(loader):
                 if stop.wait(STEP_SECONDS):
                     return
         except RuntimeError:
-            if not stop.is_set():  # otherwise it is torch missing the workers that were ended below
+            if (
+                not stop.is_set()
+            ):  # otherwise it is torch missing the workers that were ended below
                 raise
 
     thread = threading.Thread(target=loop, daemon=True)
@@ -91,10 +93,22 @@ def memory_table(run):
     """Each process's memory in MiB, while the newest workers were running."""
     rows = run.memory.dropna(subset="private_bytes")
     workers = rows[rows.role == "worker"]
-    rows = rows[rows.role.isin(["trainer", "worker"]) & (rows.loader.isna() | (rows.loader == workers.loader.max()))]
-    rows = rows[rows.time.between(workers[workers.loader == workers.loader.max()].time.min(), workers.time.max())]
+    rows = rows[
+        rows.role.isin(["trainer", "worker"])
+        & (rows.loader.isna() | (rows.loader == workers.loader.max()))
+    ]
+    rows = rows[
+        rows.time.between(
+            workers[workers.loader == workers.loader.max()].time.min(), workers.time.max()
+        )
+    ]
     names = rows.role + (" " + rows.worker.astype("string")).fillna("")
-    columns = {"rss_bytes": "RSS", "private_bytes": "private", "inherited_bytes": "inherited", "cache_bytes": "cache"}
+    columns = {
+        "rss_bytes": "RSS",
+        "private_bytes": "private",
+        "inherited_bytes": "inherited",
+        "cache_bytes": "cache",
+    }
     table = rows.groupby(names)[list(columns)].median().rename(columns=columns) / MIB
     table.loc["added up"] = table.sum()
     return table.round().astype(int)
