@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
+# Each test starts new interpreters, which would compile the package again every time.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo notebooks test quick lint bench compat browser
 

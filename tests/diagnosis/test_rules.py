@@ -30,7 +30,7 @@ def play(memory, seconds, seed, *, freed=0.0, steps=120):
     for step in range(1, steps + 1):
         evidence.now, grown = seconds * step / steps, memory(step / steps)
         size = GAP if rng.random() < 0.1 else GIB + grown + rng.gauss(0, MIB)
-        trainer.rows.add(ProcessRow(evidence.now, 0, anonymous=size, fetched=step * 10))
+        trainer.add_row(ProcessRow(evidence.now, 0, anonymous=size, fetched=step * 10))
         trainer.vitals.add(Vitals(evidence.now, size, grown * (1 - freed), grown * freed))
         trainer.record("census", evidence.now, {"holders": [], "files": {}})
         if math.isfinite(size):
@@ -97,6 +97,12 @@ def test_a_leak_after_a_large_warm_up_has_its_own_rate(seed, mebibytes):
     *_, (findings, outlook) = play(lambda share: min(1, share * 10) * 8 * GIB + share * mebibytes * MIB, 600, seed)
     assert warnings(findings) == ["main-leak"]
     assert outlook.soonest < (LIMIT - 9 * GIB - mebibytes * MIB) / (mebibytes * MIB / 600) < outlook.latest
+
+
+def test_a_leak_that_sets_in_after_a_day_is_found_within_a_quarter_of_an_hour():
+    *_, (findings, outlook) = play(lambda share: max(0, share * 86_400 - 85_500) * MIB, 86_400, 0, steps=2880)
+    assert warnings(findings) == ["main-leak"]
+    assert outlook.soonest < (LIMIT - GIB) / MIB < outlook.latest
 
 
 def test_nothing_measured_is_nothing_found():

@@ -124,7 +124,7 @@ class Processes:
                     self._read_detail(process)
         for process in due:
             row = self._row(process, now)
-            process.rows.add(row)
+            process.add_row(row)
             self._recorder.add(records.PROCESS, row)
 
     def _detail_order(self, due: list[Tracked], now: float) -> list[Tracked]:

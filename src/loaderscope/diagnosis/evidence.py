@@ -10,6 +10,7 @@ from loaderscope.diagnosis.finding import Finding
 from loaderscope.records import GAP, Event, NodeRow, PaceRow, ProcessRow
 
 Item = TypeVar("Item")
+RECENT_SECONDS = 600
 
 
 class Series(Generic[Item]):
@@ -70,6 +71,8 @@ class Member:
     """Batches made by a worker, or received by a trainer."""
     fetch: Fetch | None = None
     rows: Series[ProcessRow] = field(default_factory=Series)
+    recent: collections.deque[ProcessRow] = field(default_factory=lambda: collections.deque(maxlen=30))
+    """The last minutes, of which `rows` holds next to nothing once the job has run for days."""
     vitals: Series[Vitals] = field(default_factory=lambda: Series(32))
     first_results: dict[str, Result] = field(default_factory=dict)
     results: dict[str, Result] = field(default_factory=dict)
@@ -88,6 +91,11 @@ class Member:
     @property
     def name(self) -> str:
         return {"worker": f"worker {self.worker}", "trainer": "the trainer"}.get(self.role, f"process {self.pid}")
+
+    def add_row(self, row: ProcessRow) -> None:
+        self.rows.add(row)
+        if not self.recent or row.time >= self.recent[-1].time + RECENT_SECONDS / 30:
+            self.recent.append(row)
 
     def found(self, probe: str) -> dict[str, Any] | None:
         return self.results[probe].found if probe in self.results else None

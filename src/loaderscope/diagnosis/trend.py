@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loaderscope.diagnosis.evidence import Member
+from loaderscope.diagnosis.evidence import RECENT_SECONDS, Member
 
 Point = tuple[float, float, float]
 """A time, the batches done by then, and a value."""
@@ -35,9 +35,12 @@ class Trend(NamedTuple):
 
 def points_of(member: Member, column: str) -> list[Point]:
     """Progress is counted in batches, so that a pause is not a plateau. Without the hook, it is time."""
+    rows = member.rows.items
+    if rows and rows[-1].time - rows[0].time > 4 * RECENT_SECONDS:
+        rows = sorted({row.time: row for row in [*rows, *member.recent]}.values())
     return [
         (row.time, row.fetched if member.seen_inside else row.time, getattr(row, column))
-        for row in member.rows.items
+        for row in rows
         if column != "private" or not row.memory_age > 0.5
     ]
 
@@ -50,8 +53,11 @@ def trend(points: Sequence[Point], least: float) -> Trend:
         return Trend()
     first, last = points[0], points[-1]
     # Recent parts first: they give today's rate, without the warm-up.
-    for share in (0.5, 0.75, 1.0, 0.25):
-        start = next(n for n, point in enumerate(points) if point[1] >= last[1] - share * (last[1] - first[1]))
+    beginnings = [last[1] - share * (last[1] - first[1]) for share in (0.5, 0.75, 1.0, 0.25)]
+    if last[0] - first[0] > 4 * RECENT_SECONDS:  # a leak may set in after days
+        beginnings.append(next(point[1] for point in points if point[0] >= last[0] - RECENT_SECONDS))
+    for beginning in beginnings:
+        start = next(n for n, point in enumerate(points) if point[1] >= beginning)
         earlier_peak = max(point[2] for point in points[: start + 1])
         if last[2] - earlier_peak >= least and (found := _steady(points[start:])):
             return found
