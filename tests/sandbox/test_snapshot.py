@@ -124,6 +124,7 @@ def test_no_process_outlives_a_kill(plain, victim):
 
 def test_a_trial_gives_way_and_can_be_cancelled_with_all_that_it_started(plain):
     with RunningTrial(plain.path) as trial:
+        assert (trial.snapshot.name(), trial.reader.name()) == ("loaderscope-try", "loaderscope-run")
         assert trial.reader.nice() >= 10
         assert procfs.read(f"/proc/{trial.reader.pid}/oom_score_adj") == b"1000\n"
         assert "already running" in refused(plain.path, "--fix", "workers=2")
