@@ -104,7 +104,7 @@ def by_number(number: int) -> Any:
     """The live loader with this number in this process, or None."""
     for _, known in list(_known.values()):
         if known.number == number:
-            loader, recipe = known.loader(), known.recipe and known.recipe()
+            loader, recipe = known.loader(), known.recipe() if known.recipe else None
             return recipe.build() if loader is None and recipe is not None else loader
     return None
 
