@@ -137,6 +137,22 @@ def test_reading_a_frame_keeps_nothing_alive():
     assert outcome == [None]
 
 
+def test_no_frame_is_read_under_a_profiler_that_would_write_it_back(monkeypatch):
+    monkeypatch.setattr(inspection, "job_is_traced", False)
+    seen = []
+
+    def look(frame, event, argument):
+        inspection.note_tracing()
+        seen.append(inspection.frame_variables(frame))
+
+    sys.setprofile(look)
+    try:
+        assert (lambda local: local)(7) == 7
+    finally:
+        sys.setprofile(None)
+    assert seen and not any(seen)
+
+
 def test_a_digest_tells_samples_apart_and_leaves_tensors_resizable():
     tensor = torch.arange(12.0).reshape(3, 4)
     samples = [{"x": tensor}, {"x": tensor + 1}, {"x": tensor.T}, (np.arange(3), "a"), (np.arange(3), "b"), 10**5000]

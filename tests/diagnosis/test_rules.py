@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loaderscope.diagnosis import rules
-from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Series, Vitals
+from loaderscope.diagnosis.evidence import Epoch, Evidence, Loader, Member, Series, Vitals
 from loaderscope.diagnosis.finding import Finding, ranked
 from loaderscope.diagnosis.forecast import Driver, forecast
 from loaderscope.records import GAP, NodeRow, PaceRow, ProcessRow
@@ -141,6 +141,41 @@ def test_patience_grows_with_the_slowest_batch_so_far(slowest, waited, hangs):
     assert ("worker-hang" in warnings(rules.judge(evidence)[0])) == hangs
     loader.received, loader.waiting_since = 101, None
     assert "worker-hang" not in warnings(rules.judge(evidence)[0])
+
+
+def test_a_look_at_one_batch_is_no_slow_start_and_a_long_epoch_withdraws_one():
+    evidence = starving(2, MIB, 1)
+    (loader,) = evidence.loaders
+    loader.epochs.extend([Epoch(0, True, 3, batches=1, last_batch=3), Epoch(4, True, 3, batches=50, last_batch=8)])
+    assert "slow-worker-start" not in warnings(rules.judge(evidence)[0])
+    loader.epochs.append(Epoch(8, True, 3, batches=9000, last_batch=3600))
+    assert "slow-worker-start" in warnings(rules.judge(evidence)[0])
+    loader.epochs.append(Epoch(3600, True, 3, batches=2, last_batch=3604))
+    assert "slow-worker-start" not in warnings(rules.judge(evidence)[0])
+
+
+def test_a_new_finding_is_never_crowded_out():
+    evidence = starving(2, MIB, 1)
+    evidence.standing = {key: Finding("page-cache", "note", None, "") for key in range(64)}
+    assert warnings(rules.judge(evidence)[0]) == ["input-bound"]
+    assert len(evidence.standing) == 64
+
+
+@pytest.mark.parametrize(("starts", "repeats"), [([0] * 8, True), ([0, 0, 1, 2, 3, 4, 5, 6], False)])
+def test_two_of_many_workers_that_begin_alike_are_chance(starts, repeats):
+    evidence = starving(2, MIB, 8)
+    (loader,) = evidence.loaders
+    loader.digests = {worker: list(range(start * 100, start * 100 + 64)) for worker, start in enumerate(starts)}
+    assert ("duplicate-samples" in warnings(rules.judge(evidence)[0])) == repeats
+
+
+def test_a_stream_that_only_loads_a_tokenizer_holds_no_buffer():
+    evidence = starving(2, MIB, 1)
+    (loader,), worker = evidence.loaders, Member(5, 5, 0, "worker", worker=0, hooked=True, anonymous_at_start=GIB)
+    loader.settings["iterable"], loader.workers, worker.loader, worker.read_at_start = True, [worker], loader, 0
+    for second in range(1, 10):
+        worker.add_row(ProcessRow(second, 5, anonymous=GIB + 95 * MIB, fetched=50 * second, all_read=50 * second * MIB))
+    assert "stream-buffer" not in warnings(rules.judge(evidence)[0])
 
 
 def test_growth_that_slows_reaches_the_limit_later_than_a_line_or_never():

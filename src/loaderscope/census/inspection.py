@@ -19,6 +19,15 @@ _EXAMPLES = _OURS + "examples" + os.sep
 # Reaching the middle of a dict or set means touching, and so copying, every entry on the way.
 _UNORDERED_STRIDE = 16
 
+job_is_traced = False
+"""A debugger's or profiler's callback writes a frame's snapshot back, so meanwhile no frame is read."""
+
+
+def note_tracing() -> None:
+    """Call it on the job's own thread."""
+    global job_is_traced
+    job_is_traced = callable(sys.getprofile()) or sys.gettrace() is not None
+
 
 def is_own_file(path: str) -> bool:
     return path.startswith(_OURS) and not path.startswith(_EXAMPLES)
@@ -126,7 +135,7 @@ def frame_variables(frame: types.FrameType) -> dict[str, Any]:
     """The local variables of a function's frame, leaving the frame with no extra reference to them."""
     code = frame.f_code
     is_function = code.co_flags & 1
-    if not is_function or not {"locals", "vars", "exec", "eval"}.isdisjoint(code.co_names):
+    if job_is_traced or not is_function or not {"locals", "vars", "exec", "eval"}.isdisjoint(code.co_names):
         return {}
     snapshot = frame.f_locals
     variables = dict(snapshot)

@@ -90,6 +90,10 @@ def graph_depth(value: Any) -> int:
     return depth
 
 
+def is_device_array(value: Any) -> bool:
+    return _is_plain_tensor(value) and value.device.type != "cpu" and value.numel() > 1
+
+
 def is_shared_tensor(value: Any) -> bool:
     return _is_plain_tensor(value) and value.device.type == "cpu" and bool(value.is_shared())
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 from typing import Annotated
 
 import typer
@@ -47,5 +46,4 @@ _COMMANDS = {
     "doctor": "doctor",
 }
 for _name, _module in _COMMANDS.items():
-    if importlib.util.find_spec(f"loaderscope.cli.{_module}"):
-        app.command(_name)(importlib.import_module(f"loaderscope.cli.{_module}").command)
+    app.command(_name)(importlib.import_module(f"loaderscope.cli.{_module}").command)

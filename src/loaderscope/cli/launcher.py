@@ -28,7 +28,9 @@ def launch(arguments: list[str]) -> int:
     options = run_options.parse(arguments)
     node = create_node(options)
     code, causes = supervise(options, node)
-    failing = sorted(cause for cause in causes if {cause, "any"} & set(options.fail_on))
+    if options.fail_on and causes is None:
+        raise LoaderscopeError("--fail-on could not be checked, as the run is unreadable. Record it in another folder.")
+    failing = sorted(cause for cause in causes or () if {cause, "any"} & set(options.fail_on))
     if failing:
         say(f"--fail-on matched {', '.join(failing)}.")
         return GATE_FAILED
@@ -43,8 +45,8 @@ def create_node(options: RunOptions) -> Path:
     )
 
 
-def supervise(options: RunOptions, node: Path) -> tuple[int, set[str]]:
-    """Run the job to its end. Returns its exit code, and the causes that it was warned of."""
+def supervise(options: RunOptions, node: Path) -> tuple[int, set[str] | None]:
+    """Run the job to its end. Returns its exit code, and the causes that it was warned of, if known."""
     recording, relay = Recording(node), signals.Relay()
     try:
         # Every descriptor that we inherited is the job's, as a scheduler or a shell meant it.
@@ -61,17 +63,17 @@ def supervise(options: RunOptions, node: Path) -> tuple[int, set[str]]:
                 from loaderscope.ui import background
 
                 say(f"the page is at {page.enter_context(background.serving(node.parent.parent))}")
-        except (OSError, LoaderscopeError) as error:
+        except Exception as error:  # noqa: BLE001 - whatever fails here, the job must not be abandoned
             say(f"{error} The job runs on.")
         code = relay.wait()
         recording.finish(code)
     relay.restore()
-    causes: set[str] = set()
+    causes: list[set[str]] = []
     # On a thread, so that a stalled file system cannot keep us from exiting.
     summary = threading.Thread(target=_summarise, args=(node, causes), daemon=True)
     summary.start()
     summary.join(None if options.fail_on else _SUMMARY_PATIENCE)
-    return code, causes
+    return code, next(iter(causes), None)
 
 
 def job_environment(spool: str, fixes: str = "") -> dict[str, str]:
@@ -81,14 +83,14 @@ def job_environment(spool: str, fixes: str = "") -> dict[str, str]:
     return environment | ({records.FIX_VARIABLE: fixes} if fixes else {})
 
 
-def _summarise(node: Path, causes: set[str]) -> None:
+def _summarise(node: Path, causes: list[set[str]]) -> None:
     from loaderscope.cli import summary
 
     try:
         lines, warned = summary.closing_lines(node)
+        causes.append(warned)
     except LoaderscopeError as error:
-        lines, warned = [f"the run could not be read back. {error}"], set()
-    causes |= warned
+        lines = [f"the run could not be read back. {error}"]
     for line in lines:
         say(line)
 

@@ -52,6 +52,7 @@ class Node:
             self.peak_total = total
         if not diluted and math.isfinite(total):
             self._job.evidence.node.add(row)
+            self._job.evidence.recent.append(row)
         return row
 
     def oom_kills(self) -> float:

@@ -21,6 +21,7 @@ _SAMPLES_PER_SECOND = 16
 _MOST_PIDFDS = 400
 _MOST_PROCESSES = 4096
 _CLOSELY_FOLLOWED = 3
+_SMALL_PROCESS = 64 * 2**20
 
 
 @dataclass(eq=False)
@@ -152,11 +153,11 @@ class Processes:
         except Gone as gone:
             self._end(process, gone.code, now)
             return False
-        if before is None:
+        if before is None or counters.descriptors > process.descriptor_limit / 4:  # the job may have raised it
             process.descriptor_limit = procfs.descriptor_limit(process.pid)
-        elif now - process.counted_at < 0.2:
-            return True  # too soon to tell its use of the CPU
-        else:
+        if before is not None:
+            if now - process.counted_at < 0.2:
+                return True  # too soon to tell its use of the CPU
             process.cpu = (counters.cpu_seconds - before.cpu_seconds) / (now - process.counted_at)
         process.counters, process.counted_at = counters, now
         return True
@@ -212,7 +213,9 @@ class Processes:
             if not shares_add_up and (process.role == "trainer" or process is self.root):
                 total += process.counters.anonymous
             elif process.detail is None:
-                total += GAP if process.role == "worker" else process.counters.anonymous
+                # A large process that has not been read may be a fork, which shares nearly all of it.
+                is_small = process.role != "worker" and process.counters.anonymous < _SMALL_PROCESS
+                total += process.counters.anonymous if is_small else GAP
             else:
                 own = process.detail.pss_anonymous if shares_add_up else process.detail.private
                 newer = process.counted_at > process.detail_at

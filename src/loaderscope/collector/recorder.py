@@ -12,6 +12,7 @@ from typing import Any
 from loaderscope import words
 from loaderscope.errors import UsageError
 from loaderscope.store import identity
+from loaderscope.store.reader import MOST_EVENT_BYTES
 from loaderscope.store.requests import REPLIES, REQUESTS
 from loaderscope.store.writer import DEFAULT_DISK_CAP, NodeWriter
 
@@ -50,6 +51,10 @@ class Recorder:
         return self.epoch + time.monotonic()
 
     def event(self, kind: str, time: float | None = None, **fields: Any) -> None:
+        is_routine = kind in ("epoch", "exit") or (kind == "process" and fields["role"] != "trainer")
+        if is_routine and self._writer.event_bytes > MOST_EVENT_BYTES // 2:  # or readers would refuse the whole run
+            self.gap("epochs", "There were so many epochs and worker starts that the later ones are not listed.")
+            return
         self._writer.event({"kind": kind, "time": round(time or self.now(), 4), **fields})
 
     def gap(self, what: str, why: str) -> None:

@@ -186,6 +186,7 @@ class Evidence:
     trainers: list[Member] = field(default_factory=list)
     loaders: list[Loader] = field(default_factory=list)
     node: Series[NodeRow] = field(default_factory=Series)
+    recent: collections.deque[NodeRow] = field(default_factory=lambda: collections.deque(maxlen=30))
     limit_source: str = "machine"
     scheduler: str | None = None
     gpu_utilisation: collections.deque[float] = field(default_factory=lambda: collections.deque(maxlen=20))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 
 from loaderscope.diagnosis import finding
@@ -62,8 +63,10 @@ def _take(evidence: Evidence, verdict: Verdict) -> None:
     if found is None:
         evidence.standing.pop(verdict.subject, None)
     elif before is None or before.cause != found.cause:
-        if before is not None or len(evidence.standing) < _MOST_FINDINGS:
-            evidence.standing[verdict.subject] = found
+        evidence.standing[verdict.subject] = found
+        if len(evidence.standing) > _MOST_FINDINGS:  # the oldest of the commonest cause gives way
+            counts = collections.Counter(each.cause for each in evidence.standing.values())
+            del evidence.standing[max(evidence.standing, key=lambda subject: counts[evidence.standing[subject].cause])]
     elif found.culprit is not None or before.culprit is None or found.severity == "note":
         # A forecast that hovers around the threshold must not toggle the severity.
         stays_critical = (before.severity, found.severity) == ("critical", "warning")

@@ -14,6 +14,7 @@ from time import monotonic, thread_time
 from typing import Any
 
 from loaderscope import records
+from loaderscope.census import inspection
 from loaderscope.census.survey import survey
 from loaderscope.census.walker import loader_roots
 from loaderscope.hook import channel, fetching, guard, helper, loaders
@@ -69,6 +70,7 @@ class Iteration:
                 task = iterator._task_info.get(iterator._rcvd_idx)
                 self._worker = task[0] if task and getattr(iterator, "_in_order", True) else -1
             self.thread, self.profiler = threading.get_ident(), type(sys.getprofile())
+            inspection.note_tracing()
             self.waiting_since = monotonic()
         except Exception as error:  # noqa: BLE001 - the guard
             guard.caught(error)
@@ -140,6 +142,7 @@ def forget() -> None:
 @guarded
 def begin(iterator: Any, loader: Any) -> None:
     """An iterator is being made. Its workers have not started yet."""
+    inspection.note_tracing()
     known = loaders.recognise(loader)
     for callback in list(before_epoch):
         callback(loader, known.number)
@@ -155,6 +158,8 @@ def begin(iterator: Any, loader: Any) -> None:
     multiprocessing.current_process()._config[TICKET] = (channel.pid, known.number, wants_digests)  # type: ignore[attr-defined]
     iteration = iterator.__dict__[ATTRIBUTE] = Iteration(loader, known)
     iterations.add(iteration)
+    if not description["num_workers"]:  # nothing has to start, and torch will not call `_reset`
+        iteration.announce(iterator, new_workers=False)
     channel.send("epoch", loader=known.number, new_workers=description["num_workers"] > 0)
 
 

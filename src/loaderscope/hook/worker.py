@@ -9,6 +9,7 @@ import threading
 from types import FrameType
 from typing import Any
 
+from loaderscope.census import inspection
 from loaderscope.hook import channel, fetching, guard, helper, trainer
 
 _begun = False
@@ -36,6 +37,7 @@ def begin(info: Any = None) -> None:
     _begun = guard.is_worker = True
     info = info or sys.modules["torch.utils.data"].get_worker_info()
     owner, loader, wants_digests = multiprocessing.current_process()._config.get(trainer.TICKET, (None, None, False))  # type: ignore[attr-defined]
+    inspection.note_tracing()
     fetching.wants_digests = wants_digests
     helper.start("worker", trainer=owner, loader=loader, worker=info.id)
     multiprocessing.util.Finalize(None, _say_goodbye, exitpriority=100)

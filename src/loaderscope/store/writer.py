@@ -120,6 +120,10 @@ class NodeWriter:
     def event(self, event: Event) -> None:
         self._events.add(json.dumps(event, separators=(",", ":")).encode() + b"\n")
 
+    @property
+    def event_bytes(self) -> int:
+        return self._events.size
+
     def flush(self) -> None:
         """Raises OSError when the folder cannot be written. The records are kept for the next try."""
         self._events.flush()

@@ -21,7 +21,7 @@ def killed(evidence: Evidence) -> Iterator[Verdict]:
         member = death.member
         subject = ("death", member.rank, member.loader and member.loader.key)
         if subject not in evidence.standing:  # the first of a loader's deaths is the one that matters
-            before = [row for row in evidence.node.items if row.time <= (member.ended or 0)] or [evidence.last]
+            before = [row for row in evidence.recent if row.time <= (member.ended or 0)] or [evidence.last]
             yield Verdict(subject, _finding(death, before[-1]))
 
 

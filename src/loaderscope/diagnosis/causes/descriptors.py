@@ -44,7 +44,7 @@ def _finding(member: Member, moving: Trend) -> Finding:
     pile = pile if pile and pile.added_descriptors > 0 else None
     kind, amount = next(iter((member.found("files") or {}).get("kinds", ())), (None, 0))
     held = f"{member.name.capitalize()} has {member.last.descriptors:,.0f} open descriptors and keeps opening more"
-    facts = [f"It gained {moving.grown:,.0f} in {words.duration(moving.seconds)}."]
+    facts = [f"It gained {moving.grown:,.0f} in {words.duration(moving.seconds)}."] if moving.seconds else []
     facts += [f"At the last look, {amount:,} of them were {kind}."] if kind else []
     facts += [pile.sentence()] if pile else []
     advice = "Close each one after use."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 
 from loaderscope import words
@@ -28,6 +29,17 @@ def in_flight(evidence: Evidence) -> Iterator[Verdict | Probe | Driver]:
             yield from _kept(evidence, loader, Driver(moving.rate, doubt=moving.doubt))
             continue
         shared = min(point[2] for point in points[-3:]) if len(points) >= 3 else 0
+        kept = evidence.standing.get(("kept", loader.key))
+        if (
+            kept is not None
+            and not evidence.ended
+            and len(points) >= 3
+            and shared < max(point[2] for point in points) / 4
+        ):
+            summary = "The trainer kept the batches that it received for a while, and has let them go."
+            yield Verdict(
+                ("kept", loader.key), dataclasses.replace(kept, severity="note", summary=summary, outlook=None)
+            )
         holders = [
             holder for worker in loader.live_workers for holder in (worker.found("census") or {}).get("holders", ())
         ]

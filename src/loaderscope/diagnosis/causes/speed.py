@@ -197,19 +197,15 @@ def _more_workers(
             ),
             (),
         )
-    if not workers:
-        return (
-            (
-                f"The trainer loads its own batches. {words.count(wanted, 'worker')} could do it meanwhile; "
-                "their cost in memory is unknown until a trial measures it."
-            ),
-            (f"workers={wanted}",),
+    each = max(words.known(reader.last.private) or 0 for reader in readers) if workers else 0
+    fit = sizing.workers_that_fit(evidence, loader, each)
+    if fit is None:
+        outlook = (
+            f"{words.count(wanted, 'worker')} could help. Their cost in memory is unknown until a trial measures it."
         )
-    each = max(words.known(reader.last.private) or 0 for reader in readers)
-    wanted = min(wanted, sizing.workers_that_fit(evidence, loader, each) or 0)
-    if wanted <= workers:
-        return f"More workers, at {words.size(each or None)} each, would not fit in memory. Make loading cheaper.", ()
+        return outlook, (f"workers={wanted}",)
+    if (wanted := min(wanted, fit)) <= workers:
+        return f"More workers, at {words.size(each)} each, would not fit in memory. Make loading cheaper.", ()
     cost = words.size(each * (wanted - workers))
-    return f"{words.count(wanted, 'worker')} could help, for about {cost} more memory. Or make loading cheaper.", (
-        f"workers={wanted}",
-    )
+    outlook = f"{words.count(wanted, 'worker')} could help, for about {cost} more memory. Or make loading cheaper."
+    return outlook, (f"workers={wanted}",)

@@ -13,7 +13,8 @@ _LEAST_SECONDS, _LEAST_SHARE = 0.4, 0.3
 
 def slow(evidence: Evidence) -> Iterator[Verdict]:
     for loader in evidence.loaders:
-        started = [epoch for epoch in loader.epochs if epoch.new_workers and epoch.last_batch]
+        # A look at a single batch is no epoch.
+        started = [epoch for epoch in loader.epochs if epoch.new_workers and epoch.batches > 1]
         if len(started) < 2:
             continue
         # While the job runs, the last epoch's length says nothing yet.
@@ -22,6 +23,8 @@ def slow(evidence: Evidence) -> Iterator[Verdict]:
         share, each = lost / max(end - judged[0].began, lost, 1e-3), lost / len(judged)
         if share >= _LEAST_SHARE and each >= _LEAST_SECONDS:
             yield Verdict(("start", loader.key), _finding(loader, len(started), each, share))
+        elif share < _LEAST_SHARE / 2:
+            yield Verdict(("start", loader.key), None)
 
 
 def _lost(loader: Loader, epoch: Epoch) -> float:

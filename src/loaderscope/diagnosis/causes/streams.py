@@ -49,8 +49,12 @@ def buffering(
     peak = max(rows, key=lambda row: words.known(row.anonymous) or 0)
     nearly_full = next((row for row in rows if row.anonymous >= peak.anonymous - taken / 5), peak)
     read = nearly_full.all_read - (rows[0].all_read if math.isnan(worker.read_at_start) else worker.read_at_start)
+    later = rows[-1].fetched - nearly_full.fetched
+    consumed = (rows[-1].all_read - nearly_full.all_read) / later * nearly_full.fetched if later > 0 else 0
     # Decoded input takes several times its size on disk.
-    reads_ahead = read >= max(_LEAST_READ, taken / 8) and not moving.steady and moving.seconds >= SHORTEST_SECONDS
+    reads_ahead = (
+        read - consumed >= max(_LEAST_READ, taken / 8) and not moving.steady and moving.seconds >= SHORTEST_SECONDS
+    )
     settled_buffer = buffer is not None and (
         moving.levelled
         or buffer["bound"]

@@ -74,12 +74,14 @@ def duplicates(evidence: Evidence) -> Iterator[Verdict]:
         streams = sorted(
             (worker, digests) for worker, digests in loader.digests.items() if len(digests) >= _FEWEST_SAMPLES
         )
+        alike = []
         for (first, ours), (second, theirs) in itertools.pairwise(streams):
             size = min(len(ours), len(theirs))
-            common = _common(ours[:size], theirs[:size], loader.settings["iterable"])
-            if common:
-                yield Verdict(("duplicates", loader.key), _duplicated(loader, first, second, common, size))
-                break
+            if common := _common(ours[:size], theirs[:size], loader.settings["iterable"]):
+                alike.append((first, second, common, size))
+        # Of many workers that draw their shards at random, two may well begin alike.
+        if alike and len(alike) >= (loader.settings["num_workers"] - 1) / 2:
+            yield Verdict(("duplicates", loader.key), _duplicated(loader, *alike[0]))
 
 
 def _common(ours: list[int], theirs: list[int], iterable: bool) -> int:

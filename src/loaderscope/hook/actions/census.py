@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from loaderscope.census import inspection
+from loaderscope.census import inspection, sizes
 from loaderscope.census.survey import survey
 from loaderscope.hook import fetching, frames, guard
 from loaderscope.records import UNSENT_BATCHES
@@ -31,6 +31,8 @@ def _roots() -> dict[str, object]:
     for frame in sorted(running, key=lambda frame: not inspection.is_user_file(frame.f_code.co_filename)):
         function, file, _ = frames.place_of(frame)
         for name, value in inspection.frame_variables(frame).items():
+            if sizes.is_device_array(value):
+                continue  # holding it during the census could cost a job at its GPU's limit its life
             if inspection.is_user_file(file):
                 roots.setdefault(f"{name} (in {function})", value)
             elif name == "self" and "torch" not in file.split("/"):
