@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import re
 import secrets
 import select
 import socket
 import socketserver
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -13,10 +15,19 @@ from pathlib import Path
 import nbformat
 from playwright.sync_api import expect
 
-from support.browser import Server
+from support.browser import Server, opened
 from support.jobs import wait_for
 
 BASE_URL = "/user/ada/"
+
+
+class _Jupyter(Server):
+    def __exit__(self, *exception):
+        """Its own tracebacks, as when a socket closes early, are no failure of ours."""
+        self.process.terminate()  # an interrupt would ask first
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(60)
+        super().__exit__(Exception)
 
 
 @contextlib.contextmanager
@@ -53,16 +64,17 @@ def jupyter(root, home, *, proxy=True):
     server |= {"open_browser": False, "jpserver_extensions": {"jupyter_server_proxy": proxy, "jupyter_lsp": False}}
     config = {"ServerApp": server, "IdentityProvider": {"token": token}, "LabApp": {"extension_manager": "readonly"}}
     Path(home, "JUPYTER_CONFIG_DIR", "jupyter_server_config.json").write_text(json.dumps(config))
-    with Server([sys.executable, "-m", "jupyterlab"], folders) as lab:
+    with _Jupyter([sys.executable, "-m", "jupyterlab"], folders) as lab:
         lab.printed(r"(is running at)")
         runtime = Path(home, "JUPYTER_DATA_DIR", "runtime")
         about = wait_for(lambda: [file.read_text() for file in runtime.glob("jpserver-*.json") if file.stat().st_size])
-        try:
-            with _tunnel(json.loads(about[0])["port"]) as port:
-                yield lambda path: f"http://127.0.0.1:{port}{BASE_URL}{path}?token={token}"
-        finally:
-            lab.process.terminate()  # an interrupt would ask first
-            lab.process.wait(60)
+        with _tunnel(json.loads(about[0])["port"]) as port:
+            yield lambda path: f"http://127.0.0.1:{port}{BASE_URL}{path}?token={token}"
+
+
+def opened_in_jupyter(link):
+    """Not strictly, since Jupyter's own scripts raise errors. Other hosts cannot be reached all the same."""
+    return opened(link, 1366, 1000, strict=False)
 
 
 def write_notebook(path, *sources):
@@ -78,8 +90,17 @@ class Notebook:
         expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_attached()
 
     def start(self, number):
-        self.cells.nth(number).locator(".jp-InputPrompt").click()
-        self.page.keyboard.press("Control+Enter")
+        """Jupyter ignores the keys until it has finished loading, and does not say when that is."""
+
+        def has_started():
+            self.prompt(number).click()
+            self.page.keyboard.press("Control+Enter")
+            with contextlib.suppress(AssertionError):
+                expect(self.prompt(number)).to_have_text(re.compile(r"[*\d]"), timeout=10_000)
+                return True
+            return False
+
+        wait_for(has_started, "the cell to start")
 
     def prompt(self, number):
         return self.cells.nth(number).locator(".jp-InputPrompt")
