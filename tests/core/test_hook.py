@@ -169,7 +169,7 @@ def test_the_job_keeps_its_own_exceptions_lifetimes_and_sitecustomize(tmp_path):
     with Job(tmp_path, script, env={"PYTHONPATH": str(tmp_path / "site")}) as job:
         assert job.finish() == 0, job.stderr
     assert job.stdout.splitlines()[:2] == ["closed", "after the loop 1"]
-    assert job.stdout.splitlines()[-2:] == ["False None", "alarms arrived True"]
+    assert job.stdout.splitlines()[-3:] == ["False None", "closed", "alarms arrived True"]
     assert "hook is off" not in job.stderr
     assert "AttributeError" not in job.stderr
     assert job.report()["loaders"][-2]["batches"] == 3, "a loader rebuilt at one line keeps its number"

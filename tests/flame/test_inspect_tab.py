@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from loaderscope.flamegraph import layout
 from loaderscope.flamegraph.stacks import stacks
 
-from support.browser import opened, plotted, served
+from support.browser import menu_entry, opened, plotted, served
 from support.captures import HOSTILE, NAME, about, stored_run, summary
 from support.jobs import wait_for
 from support.puppets import LEAK, Puppets
@@ -21,7 +21,7 @@ def click(page, name):
 
 def choose(page, label, option):
     page.get_by_role("combobox", name=label).click()
-    page.get_by_role("menuitem", name=option, exact=True).click()
+    menu_entry(page, option, exact=True).click()
 
 
 def drawn(page, text):

@@ -119,6 +119,11 @@ def opened(link, width=1366, height=768, *, strict=True):
             context.close()
 
 
+def menu_entry(page, name, **options):
+    """panel-material-ui 0.17 changed the role of a Select's entries."""
+    return page.get_by_role("menuitem", name=name, **options).or_(page.get_by_role("option", name=name, **options))
+
+
 def plotted(page, plot, column="time"):
     """The values that the browser holds for a plot, such as "workers" or "total". `page` may be a frame."""
     script = """([name, column]) =>

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from loaderscope import examples
 from loaderscope.words import MIB
 
-from support.browser import Server, chromium, opened, plotted, wait_until_plots_move
+from support.browser import Server, chromium, menu_entry, opened, plotted, wait_until_plots_move
 from support.jobs import LOADERSCOPE, PATIENCE, Job, is_alive, wait_for
 
 pytestmark = [pytest.mark.browser, pytest.mark.job]
@@ -58,7 +58,7 @@ def test_the_plots_move_under_run_serve_and_under_panel_serve(tmp_path):
             expect(page.get_by_role("combobox", name="Loader")).to_contain_text("1: Train")
             expect(page.get_by_role("cell", name=str(job.workers()[1].pid), exact=True)).to_be_visible()
             page.get_by_role("combobox", name="Loader").click()
-            page.get_by_role("menuitem", name="0: Validation").click()
+            menu_entry(page, "0: Validation").click()
             expect(page.get_by_role("heading", name="Private memory per process")).to_be_visible()
 
         port = free_port()
@@ -88,7 +88,7 @@ def test_the_demo_shows_its_fault_switches_examples_and_leaves_nothing(tmp_path)
         processes = psutil.Process(demo.process.pid).children(recursive=True)
 
         page.get_by_role("combobox", name="Example").click()
-        page.get_by_role("menuitem", name=examples.CATALOGUE["hang"].title).click()
+        menu_entry(page, examples.CATALOGUE["hang"].title).click()
         expect(page.locator(".summary")).to_contain_text("hang.py")
         expect(page.get_by_text(re.compile("fetching sample 4320 for"))).to_be_visible()
         processes += psutil.Process(demo.process.pid).children(recursive=True)

@@ -6,7 +6,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import chromium, opened, plotted, serve, served, wait_until_plots_move
+from support.browser import chromium, menu_entry, opened, plotted, serve, served, wait_until_plots_move
 from support.generated import generate, leak_finding
 from support.jobs import cli, wait_for
 
@@ -40,7 +40,7 @@ def growing(nodes):
 
 def choose(page, label, option):
     page.get_by_role("combobox", name=label).click()
-    page.get_by_role("menuitem", name=option).click()
+    menu_entry(page, option).click()
 
 
 def time_axis(page):

@@ -51,7 +51,7 @@ def in_workers(evidence: Evidence) -> Said:
         live = next((worker for worker in suspects if worker.ended is None), None)
         if live is not None and _taken(live) >= SUSPICIOUS:
             yield Probe("census", live)
-            if loader.settings["iterable"] is not False:
+            if loader.settings["iterable"]:
                 yield Probe("files", live)
         if suspects and _taken(suspects[0]) >= LEAST:
             # Probes follow one worker. Where they grow alike, that is the one to judge.
@@ -90,7 +90,7 @@ def _judge(evidence: Evidence, member: Member, loader: Loader | None, subject: o
     standing = evidence.standing.get(subject)
     if pile is not None and pile.path == UNSENT_BATCHES:
         return  # the prefetch rule speaks of this
-    if loader and streams.may_stream(loader, member) and not (moving.steady and pile and not streams.is_buffer(pile)):
+    if loader and loader.settings["iterable"] and not (moving.steady and pile and not streams.is_buffer(pile)):
         buffering = streams.buffering(evidence, member, loader, _taken(member), moving, pile)
         if buffering is not None:
             yield Verdict(subject, buffering)

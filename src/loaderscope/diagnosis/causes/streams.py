@@ -17,13 +17,6 @@ _LEAST = 80 * MIB
 _LEAST_READ = 16 * MIB
 
 
-def may_stream(loader: Loader, worker: Member) -> bool:
-    """From outside, the kind of dataset is unknown, so only an open Parquet file counts."""
-    if loader.settings["iterable"] is not None:
-        return bool(loader.settings["iterable"])
-    return any(file["path"].endswith(".parquet") for file in (worker.found("files") or {}).get("files", ()))
-
-
 def is_buffer(pile: Pile) -> bool:
     return bool(pile.holder["bound"]) and pile.holder["link"] == "local"
 
