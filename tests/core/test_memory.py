@@ -81,7 +81,7 @@ def test_psutil_and_proc_tell_the_same_and_both_see_an_exit():
     with subprocess.Popen([sys.executable, "-c", "print(); input(); exit(5)"], stdin=-1, stdout=-1) as child:
         child.stdout.readline()
         ours, theirs = procfs.counters(child.pid), portable.counters(child.pid)
-        assert (ours.threads, ours.descriptors) == (theirs.threads, theirs.descriptors)
+        assert (ours.parent, ours.threads, ours.descriptors) == (theirs.parent, theirs.threads, theirs.descriptors)
         assert ours.rss == pytest.approx(theirs.rss, rel=0.2)
         assert theirs.anonymous != theirs.anonymous, "what psutil cannot read is a gap"
         child.stdin.write(b"\n")

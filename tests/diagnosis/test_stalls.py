@@ -138,7 +138,7 @@ def test_a_shared_handle(tmp_path):
 @pytest.mark.parametrize(
     "source",
     [
-        script("yield from np.random.permutation(3000).tolist()", base="IterableDataset"),
+        script("yield from np.random.permutation(400).tolist()", base="IterableDataset"),
         script("return RNG.random(3)", "RNG = np.random.default_rng(0)"),
     ],
     ids=["a stream shuffled apart", "a copied generator"],

@@ -10,7 +10,7 @@ from loaderscope.records import GAP
 
 def counters(pid: int) -> Counters:
     try:
-        names = ["create_time", "cpu_times", "num_threads", "memory_info", "num_fds", "status"]
+        names = ["create_time", "ppid", "cpu_times", "num_threads", "memory_info", "num_fds", "status"]
         found = psutil.Process(pid).as_dict(names)
     except psutil.NoSuchProcess:
         raise Gone from None
@@ -19,7 +19,7 @@ def counters(pid: int) -> Counters:
     times, memory = found["cpu_times"], found["memory_info"]
     cpu, rss = times.user + times.system if times else GAP, memory.rss if memory else GAP
     threads, descriptors = found["num_threads"] or GAP, found["num_fds"] or GAP
-    return Counters(found["create_time"], cpu, threads, rss, descriptors=descriptors)
+    return Counters(found["create_time"], found["ppid"], cpu, threads, rss, descriptors=descriptors)
 
 
 def children(pid: int) -> list[int]:

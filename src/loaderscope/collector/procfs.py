@@ -33,6 +33,7 @@ class Counters(NamedTuple):
     """What costs next to nothing to read."""
 
     start: float
+    parent: int
     cpu_seconds: float
     threads: float
     rss: float
@@ -97,7 +98,8 @@ def counters(pid: int) -> Counters:
     rss, anonymous, cache, shared = (status.get(name, GAP) for name in (b"VmRSS", b"RssAnon", b"RssFile", b"RssShmem"))
     disk_read, all_read = (float(io[9]), float(io[1])) if len(io) > 9 else (GAP, GAP)
     start, cpu, threads = float(fields[19]), (int(fields[11]) + int(fields[12])) / _TICK, int(fields[17])
-    return Counters(start, cpu, threads, rss, anonymous, cache, shared, disk_read, all_read, _descriptor_count(pid))
+    parent, descriptors = int(fields[1]), _descriptor_count(pid)
+    return Counters(start, parent, cpu, threads, rss, anonymous, cache, shared, disk_read, all_read, descriptors)
 
 
 def _descriptor_count(pid: int) -> float:

@@ -14,7 +14,7 @@ from loaderscope.census import inspection, sizes
 from loaderscope.hook import channel
 from loaderscope.hook.guard import guarded
 
-_SECONDS = 0.05
+_SECONDS = 0.1
 _MOST_STREAMED, _MOST_INDEXED = 4096, 64
 _WINDOW = 32 * 1024
 _MOST_PARTS = 256
