@@ -4,6 +4,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-for name in ("overhead", "collector", "forecast", "report", "page", "flame", "trial", "packing"):
+for line in (
+    "overhead",
+    "collector",
+    "forecast",
+    "report",
+    "page week long nodes viewers soak",
+    "flame",
+    "trial",
+    "packing",
+):
+    name, *parts = line.split()
     print(f"\n== {name}", flush=True)
-    subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")], check=True)
+    subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py"), *parts], check=True)

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
-import threading
-import webbrowser
 from typing import Annotated
 
 import typer
@@ -33,8 +29,7 @@ def command(
 
 def announce(link: str, *, browse: bool) -> None:
     print(f"The page is at {link}\nPress Ctrl-C to stop.", flush=True)
-    has_screen = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
-    if browse and has_screen:
+    if browse:
         from loaderscope.ui import opener
 
-        threading.Thread(target=webbrowser.open, args=(opener.private_link(link),), daemon=True).start()
+        opener.browse(link)

@@ -21,6 +21,8 @@ class Pace:
         self._since = recorder.now()
         self._waits = Histogram()
         self._saved = 0
+        self._counted = 0.0
+        """How much of the wait in progress is in earlier rows already."""
 
     def new_epoch(self, at: float, *, new_workers: bool) -> None:
         if new_workers:
@@ -70,12 +72,18 @@ class Pace:
         timed = [batch for batch in batches if not math.isnan(batch.fetch)]
         return PaceRow(
             *(now, self.loader.key, max(now - self._since, 1e-3), len(batches), len(unready)),
-            *(sum(waits), sum(unready), sum(steps)),
+            *(self._waited(waits, now), sum(unready), sum(steps)),
             sum(batch.fetch for batch in timed) / len(timed) if timed else GAP,
             sum(batch.collate for batch in timed) / len(timed) if timed else GAP,
             *_percentiles(waits),
             *_percentiles(steps),
         )
+
+    def _waited(self, waits: list[float], now: float) -> float:
+        """A wait that goes on and on counts as it passes, since it may never end."""
+        before, since = self._counted, self.loader.waiting_since
+        self._counted = 0.0 if since is None else now - since
+        return max(0.0, sum(waits) + self._counted - before)
 
     def save_waits(self, *, last: bool = False) -> None:
         """Each time the count has grown by a tenth, so a week's run stores a few dozen."""

@@ -13,8 +13,6 @@ import secrets
 import shlex
 import socket
 import sys
-import threading
-import webbrowser
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, urlsplit
@@ -49,8 +47,7 @@ def show(run: RunFolder) -> None:
     if not _has_kernel():
         # Standard output is the job's.
         print(f"loaderscope: the page is at {server.link} until this program ends. Later: {later}", file=sys.stderr)
-        if any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
-            threading.Thread(target=webbrowser.open, args=(opener.private_link(server.link),), daemon=True).start()
+        opener.browse(server.link)
     elif "google.colab" in sys.modules:
         from google.colab import output
 

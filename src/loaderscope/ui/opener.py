@@ -4,8 +4,18 @@ from __future__ import annotations
 
 import atexit
 import html
+import os
+import sys
 import tempfile
+import threading
+import webbrowser
 from pathlib import Path
+
+
+def browse(link: str) -> None:
+    """Only where there is a screen, or a text browser would take over the terminal."""
+    if sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
+        threading.Thread(target=webbrowser.open, args=(private_link(link),), daemon=True).start()
 
 
 def private_link(link: str) -> str:
