@@ -32,7 +32,8 @@ def main(workers=64, seconds=180):
             time.sleep(WINDOW)
             shares.append((sum(collector.cpu_times()[:2]) - before) / WINDOW * 100)
             sizes.append(sum(process.memory_full_info().pss for process in ours) / 2**20)
-            lags.append(time.time() - run.batches["time"].max().timestamp())
+            newest = run.batches["time"].max().timestamp()
+            lags.append(time.time() - newest)
         job.finish()
     settled = len(shares) * 2 // 3
     show(f"collector with {workers} workers, first two thirds", shares[:settled], "% of a core", 1)
