@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -53,6 +54,9 @@ class _InstallingLoader:
 
 
 def _install(spool: str) -> None:
+    # Our imports would bring the next full collection forward. In a forked worker, that copies tens of MiB.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         if "loaderscope" not in sys.modules:
             _load_package()
@@ -61,6 +65,9 @@ def _install(spool: str) -> None:
         patches.install(spool)
     except Exception as error:  # noqa: BLE001 - the job runs on, whatever went wrong
         print(f"loaderscope: the hook could not start ({error!r}). Memory is still watched.", file=sys.stderr)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _load_package() -> None:
