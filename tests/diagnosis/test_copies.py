@@ -2,6 +2,7 @@
 
 import pytest
 
+from loaderscope import records
 from loaderscope.collector import procfs
 from loaderscope.store import requests
 from loaderscope.words import MIB
@@ -72,18 +73,21 @@ def test_a_census_of_ten_million_items_copies_next_to_nothing(tmp_path):
             return 0
 
     batches = iter(DataLoader(Data(), num_workers=2))
-    print(next(batches), next(batches), flush=True)
+    print([next(batches) for _ in range(20)], flush=True)
     for _ in until_stopped(range(10**6)):
         pass
     """
     with Job(tmp_path, script) as job:
         job.wait_for(lambda: job.stdout)
         worker, node = job.workers()[0], job.run.nodes[0]
+        job.wait_for(lambda: (node.read(records.PROCESS)["fetched"] == 12).sum() >= 4, "the workers to be idle")
         before = procfs.detail(worker.pid).private
         for process in (worker, node.processes[0], worker):
             found = requests.ask(node, "census", process, timeout=100)
             assert process.role == "trainer" or found["holders"][0]["length"] == 10**7
-        assert procfs.detail(worker.pid).private - before < 5 * MIB
+        copied = procfs.detail(worker.pid).private - before
+        print(f"the censuses copied {copied / MIB:.1f} MiB")
+        assert copied < 5 * MIB
 
 
 def test_spawn_copy_names_what_is_sent_and_not_what_is_shared(tmp_path):

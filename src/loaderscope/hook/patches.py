@@ -11,7 +11,7 @@ from typing import Any
 
 from loaderscope import records
 from loaderscope.hook import channel, fetching, guard, helper, loaders, trainer, worker
-from loaderscope.hook.actions import vitals  # noqa: F401 - every worker is asked for it, so they share one import
+from loaderscope.hook.actions import census, vitals  # noqa: F401 - so that forked workers need not import them
 from loaderscope.hook.site import _loaderscope_boot
 
 _originals: list[tuple[type, str, Any, Any]] = []
