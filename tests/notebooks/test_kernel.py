@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import subprocess
 import sys
 import urllib.error
@@ -98,8 +99,11 @@ def test_re_running_and_interrupting_keep_one_collector_and_one_server(kernel, r
     assert "worker-killed" not in [finding.cause for finding in run.findings()]
     wait_for_collectors(0, runs / "again")
 
-    running("loaderscope.ui", runs / "again")[0].kill()
-    wait_for(lambda: not processes_naming(runs / "again"))
+    (server,) = running("loaderscope.ui", runs / "again")
+    with open(os.pidfd_open(server.pid), "rb", buffering=0) as ended:
+        server.kill()
+        # Its command line vanishes before its last thread has, and only then can its parent tell.
+        assert select.select([ended], [], [], PATIENCE)[0]
     assert answers(link_in(shown(kernel.succeeds("run.show()"), "text/plain")))
 
 
