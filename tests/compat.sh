@@ -33,7 +33,7 @@ check() {
     if [ ! -d "$folder" ]; then
         python=$(find_python "$version") && "$python" -m venv "$folder" || return
     fi
-    install "$@" --editable '.[attach]' hypothesis playwright pytest pytest-timeout || return
+    install "$@" --editable '.[attach]' hypothesis playwright pytest pytest-timeout websocket-client || return
     versions=$("$folder/bin/python" -c 'import platform, numpy, panel, torch
 print(f"Python {platform.python_version()}, torch {torch.__version__}, NumPy {numpy.__version__}, Panel {panel.__version__}")') || return
     echo "== $versions"

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from support.browser import chromium, menu_entry, opened, plotted, serve, served, wait_until_plots_move
 from support.generated import generate, leak_finding
 from support.jobs import cli, wait_for
+from support.viewers import crowd
 
 pytestmark = pytest.mark.browser
 MARKUP = "<img src=x onerror=window.hacked=1></script>$$a$$**b**"
@@ -105,6 +106,16 @@ def test_a_large_live_run_can_be_explored(tmp_path):
 
         server.process.terminate()
         expect(page.get_by_text("The connection to loaderscope's server is lost")).to_be_visible()
+
+
+def test_twenty_viewers_are_all_kept_up_to_date_and_hear_nothing_of_each_other(tmp_path):
+    nodes = generate(tmp_path / "run", 60, live=True)
+    with growing(nodes), served(tmp_path / "run") as link, crowd(link, 19) as others, opened(link) as page:
+        choose(page, "Time", "Last minute")
+        wait_until_plots_move(page)
+        before = [len(viewer.redrawn) for viewer in others]
+        wait_for(lambda: all(len(viewer.redrawn) > count + 1 for viewer, count in zip(others, before, strict=True)))
+    assert not any({"busy", "value"} & viewer.changed for viewer in others)
 
 
 def assert_markup_is_text(page):

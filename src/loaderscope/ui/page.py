@@ -10,6 +10,7 @@ from typing import Any
 import panel as pn
 import panel_material_ui as pmui
 from panel.io.state import set_curdoc
+from panel.util import edit_readonly
 
 from loaderscope import examples, words
 from loaderscope.charts.markup import notice, tag
@@ -23,7 +24,7 @@ from loaderscope.ui.stage import Stage
 from loaderscope.ui.tabs import RunTabs
 
 _TICK_MS = 1000
-_VIEWERS_A_SECOND = 7
+_VIEWERS_A_SECOND = 25
 _LIST_SECONDS = 3.0
 _MOST_RUNS = 100
 _THEME = {
@@ -67,6 +68,9 @@ class Page:
             theme_config={mode: config | _COMMON for mode, config in _THEME.items()},
             sx=_NO_APP_BAR,
         )
+        # It follows one flag for the whole server. Each viewer's event would update every page, and keep it alive.
+        with edit_readonly(self.view):
+            self.view.busy = False
         self._is_drawn, self._turn = False, 0
         self._update()
         pn.state.onload(self._drawn)
@@ -81,7 +85,7 @@ class Page:
         """Nothing is sent to a viewer who has left, or has not taken the last update yet."""
         connections = self._document.session_context.session._subscribed_connections
         sockets = [connection._socket.ws_connection for connection in connections]
-        # Each update costs the server up to 40 ms, so a crowd takes turns.
+        # Each update costs the server about 10 ms, so a large crowd takes turns.
         viewers = sum(each.connection_count > 0 for each in self._document.session_context.server_context.sessions)
         self._turn += 1
         is_due = self._turn % (1 + viewers // _VIEWERS_A_SECOND) == 0
