@@ -111,13 +111,14 @@ class Collector:
         if self._outside is not None:
             self._outside.look()
         self._processes.sample(interval)
-        row = self._node.sample(self._judge.forecast)
+        row = self._node.sample()
         self._coroner.oom_counts.append((row.time, row.oom_kills))
         self._coroner.look_into_ends()
         if row.time >= self._paced_at + 0.9:
             self._close_second()
         self._probes.routine()
         self._judge.consider()
+        self._node.record(row, self._judge.forecast)
         self._recorder.flush()
         self._node.sample_gpus()
 

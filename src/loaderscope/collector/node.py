@@ -32,7 +32,8 @@ class Node:
         self._announced: list[int] = []
         self.peak_total: float | None = None
 
-    def sample(self, forecast: Forecast) -> NodeRow:
+    def sample(self) -> NodeRow:
+        """The row has no forecast yet, since that is made from it."""
         now, processes = self._recorder.now(), self._job.processes
         limit = self._read_settings(now)
         usage, (shm_used, shm_size) = self._allowance.usage(limit), limits.dev_shm()
@@ -45,15 +46,18 @@ class Node:
         row = NodeRow(
             *(now, total, sum(filter(math.isfinite, resident)) or GAP, self._shared, usage.cache, limit.bytes),
             *(0 if outside < 0 else outside, shm_used, shm_size, usage.oom_kills, self._cores, diluted),
-            *(GAP if value is None else value for value in forecast),
+            *(GAP, GAP, GAP),
         )
-        self._recorder.add(records.NODE, row)
         if total > (self.peak_total or 0):
             self.peak_total = total
         if not diluted and math.isfinite(total):
             self._job.evidence.node.add(row)
             self._job.evidence.recent.append(row)
         return row
+
+    def record(self, row: NodeRow, forecast: Forecast) -> None:
+        known = {name: value for name, value in forecast._asdict().items() if value is not None}
+        self._recorder.add(records.NODE, row._replace(**known))
 
     def oom_kills(self) -> float:
         return self._allowance.oom_kills()

@@ -33,6 +33,7 @@ class Spool:
             self.capacity = fcntl.fcntl(self.descriptor, fcntl.F_SETPIPE_SZ, _CAPACITY)
         self._partial: dict[tuple[int, int], bytes] = {}
         self.last_read = 0
+        self.was_full = False
 
     @classmethod
     def create(cls, node: Path) -> Spool:
@@ -50,11 +51,6 @@ class Spool:
                 shutil.rmtree(path, ignore_errors=True)
         raise LoaderscopeError("Cannot make a pipe in /dev/shm or /tmp. Set TMPDIR to a writable local folder.")
 
-    @property
-    def was_full(self) -> bool:
-        """The kernel fills a pipe by pages, and leaves the end of each unused."""
-        return self.last_read > 0.9 * self.capacity
-
     def close(self, *, remove: bool) -> None:
         os.close(self.descriptor)
         if remove:
@@ -62,6 +58,8 @@ class Spool:
 
     def frames(self) -> Iterator[tuple[int, int, Any]]:
         """The kind, sender and body of all that waits. A message comes whole and parsed, as MESSAGE_END_FRAME."""
+        # The count of bytes cannot tell: the kernel fills a pipe by pages, and may leave half of each unused.
+        self.was_full = not select.select([], [self.descriptor], [], 0)[1]
         try:
             data = os.read(self.descriptor, _CAPACITY)  # all of it, so that no frame is split
         except BlockingIOError:
