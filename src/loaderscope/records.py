@@ -163,6 +163,7 @@ FRAME_HEAD = struct.Struct("<BHI")  # kind, length of the rest, pid
 BATCH_BODY = struct.Struct("<Ihdffff")  # loader, worker, asked at, wait, step, fetch, collate; may repeat
 FETCH_START_BODY = struct.Struct("<dI")  # started at, batch size; then up to MOST_INDICES indices
 FETCH_END_BODY = struct.Struct("<dffI")  # ended at, fetch, collate, position in the epoch
+BATCH_HOLD_SECONDS = 0.05  # a hook sends the batches of so long a time together
 MESSAGE_BODY = struct.Struct("<I")  # message number; then part of its JSON
 MOST_INDICES = 32
 UNSENT_BATCHES = "the batches waiting to be sent"

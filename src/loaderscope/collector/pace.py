@@ -54,24 +54,27 @@ class Pace:
     def close_second(self, now: float) -> None:
         """While an epoch is under way, a second without batches is a row too."""
         batches, self._batches = self._batches, []
+        # The hook of a fast loop may hold newer batches, so what is known ends with the last one heard of.
+        until = batches[-1].time if batches and now - batches[-1].time < 2 * records.BATCH_HOLD_SECONDS else now
         if batches or self.loader.active:
-            row = self._summary(batches, now)
+            row = self._summary(batches, now, until)
             self._recorder.add(records.PACE, row)
             if batches:
                 self.loader.pace.append(row)
                 self.loader.slowest_wait = max([self.loader.slowest_wait, *(b.wait for b in batches if not b.first)])
                 firsts = (batch.wait for batch in batches if batch.first)
                 self.loader.slowest_first_wait = max([self.loader.slowest_first_wait, *firsts])
-        self._since, self.loader.queued = now, sum(map(len, self._finished.values()))
+        self._since = until
+        self.loader.queued = sum(at <= until for finished in self._finished.values() for at, _, _ in finished)
         if self.loader.queued > self.loader.most_queued:
             self.loader.most_queued, self.loader.queue_grew_at = self.loader.queued, now
 
-    def _summary(self, batches: list[BatchRow], now: float) -> PaceRow:
+    def _summary(self, batches: list[BatchRow], now: float, until: float) -> PaceRow:
         waits, steps = sorted(b.wait for b in batches), sorted(b.step for b in batches if not b.first)
         unready = [batch.wait for batch in batches if batch.ready == 0 and not batch.first]
         timed = [batch for batch in batches if not math.isnan(batch.fetch)]
         return PaceRow(
-            *(now, self.loader.key, max(now - self._since, 1e-3), len(batches), len(unready)),
+            *(now, self.loader.key, max(until - self._since, 1e-3), len(batches), len(unready)),
             *(self._waited(waits, now), sum(unready), sum(steps)),
             sum(batch.fetch for batch in timed) / len(timed) if timed else GAP,
             sum(batch.collate for batch in timed) / len(timed) if timed else GAP,

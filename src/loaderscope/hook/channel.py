@@ -19,12 +19,15 @@ from loaderscope.hook.descriptors import OwnFile
 
 _PART = select.PIPE_BUF - records.FRAME_HEAD.size - records.MESSAGE_BODY.size  # a pipe write is atomic up to here
 _MOST_BACKLOG = 512
+_MOST_HELD = (select.PIPE_BUF - records.FRAME_HEAD.size) // records.BATCH_BODY.size
 
 on = False
 spool = ""
 pid = 0
 _pipe: OwnFile
 _backlog: collections.deque[bytes] = collections.deque()
+_held: collections.deque[bytes] = collections.deque()
+_hold_until = 0.0
 _flushing = threading.RLock()
 _numbers = itertools.count()
 _dropped = 0
@@ -49,9 +52,33 @@ def start_afresh() -> None:
     global pid, _flushing, _dropped
     pid, _flushing, _dropped = os.getpid(), threading.RLock(), 0
     _backlog.clear()
+    _held.clear()
+
+
+def send_batch(record: bytes, now: float, may_hold: bool) -> None:
+    """A fast loop sends a few at a time, since a write hands the GIL to torch's feeder thread and waits for it."""
+    global _hold_until
+    _held.append(record)
+    if now > _hold_until or not may_hold or len(_held) >= _MOST_HELD:
+        _hold_until = now + records.BATCH_HOLD_SECONDS
+        send_held()
+
+
+def send_held() -> None:
+    """Whatever else is sent calls this first, so the collector hears everything in order."""
+    with _flushing:
+        while _held:
+            # A signal handler that sends may empty it halfway.
+            taken = [_held.popleft() for _ in range(min(len(_held), _MOST_HELD)) if _held]
+            _send_or_drop(records.BATCH_FRAME, b"".join(taken))
 
 
 def send_frame(kind: int, body: bytes) -> None:
+    send_held()
+    _send_or_drop(kind, body)
+
+
+def _send_or_drop(kind: int, body: bytes) -> None:
     global _dropped
     if (_backlog and not flush()) or not _write(records.FRAME_HEAD.pack(kind, len(body), pid) + body):
         _dropped += 1
@@ -63,6 +90,7 @@ def send_frame(kind: int, body: bytes) -> None:
 def send(kind: str, **fields: Any) -> None:
     """Send a JSON message. While the pipe is full it is kept, up to a bound."""
     if on and len(_backlog) < _MOST_BACKLOG:
+        send_held()
         text = json.dumps({"kind": kind, "at": time.monotonic(), **fields}, separators=(",", ":")).encode()
         number = records.MESSAGE_BODY.pack(next(_numbers) % 2**32)
         for start in range(0, len(text), _PART):

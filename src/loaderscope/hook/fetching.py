@@ -13,7 +13,7 @@ from loaderscope.hook import channel, digests, guard
 from loaderscope.records import GAP
 
 # A trainer that loads this fast by itself skips the record of each start, which would double the hook's cost.
-HOT_LOOP_SECONDS = 0.001
+_HOT_LOOP_SECONDS = 0.001
 
 wants_digests = False
 current: tuple[float, Any] | None = None
@@ -27,6 +27,7 @@ class Timer:
     def __init__(self, fetcher: Any, digester: digests.Digester | None) -> None:
         self.collate_fn, self._digester = fetcher.collate_fn, digester
         self.fetch = self.collate = GAP
+        self.reported_start = False
         self._position = 0
 
     def __call__(self, samples: Any) -> Any:
@@ -81,7 +82,8 @@ def _timed(base: Any) -> type:
         global current
         timer, started = self.timer, monotonic()
         current = (started, possibly_batched_index)
-        if guard.is_worker or not timer.fetch < HOT_LOOP_SECONDS:
+        timer.reported_start = guard.is_worker or not timer.fetch < _HOT_LOOP_SECONDS
+        if timer.reported_start:
             timer.report_start(*current)
         timer.fetch = timer.collate = GAP
         try:

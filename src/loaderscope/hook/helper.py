@@ -20,7 +20,7 @@ from typing import Any
 
 from loaderscope import records
 from loaderscope.errors import LoaderscopeError
-from loaderscope.hook import channel, tracebacks
+from loaderscope.hook import channel, guard, tracebacks
 from loaderscope.hook.descriptors import OwnFile
 
 _REPLY_PATIENCE = 10.0
@@ -112,8 +112,10 @@ def _serve(pipe: OwnFile, stopped: threading.Event, stack_signal: int | None, li
         while not stopped.is_set():
             poller = select.poll()
             poller.register(pipe.fileno(), select.POLLIN)
-            # Never for ever: the job may have closed the descriptor meanwhile.
-            if poller.poll(5000) and not stopped.is_set():
+            # Never for ever: the job may have closed the descriptor, or paused with its last batches unsent.
+            has_request = poller.poll(5000 if guard.is_worker else 500)
+            channel.send_held()
+            if has_request and not stopped.is_set():
                 with contextlib.suppress(BlockingIOError):
                     *lines, unread = (unread + os.read(pipe.fileno(), 65536)).split(b"\n")
                     for line in filter(None, lines):

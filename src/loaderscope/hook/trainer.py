@@ -5,7 +5,6 @@ from __future__ import annotations
 import multiprocessing
 import multiprocessing.util
 import os
-import select
 import sys
 import threading
 import weakref
@@ -17,7 +16,7 @@ from loaderscope import records
 from loaderscope.census import inspection
 from loaderscope.census.survey import survey
 from loaderscope.census.walker import loader_roots
-from loaderscope.hook import channel, fetching, guard, helper, loaders
+from loaderscope.hook import channel, guard, helper, loaders
 from loaderscope.hook.guard import guarded
 from loaderscope.records import GAP
 
@@ -25,7 +24,6 @@ ATTRIBUTE = "_loaderscope"
 TICKET = "loaderscope_loader"
 _CENSUS_SECONDS = 0.08
 _CENSUS_SHARE = 0.002
-_MOST_UNSENT = select.PIPE_BUF - records.FRAME_HEAD.size - records.BATCH_BODY.size
 _pack_batch = records.BATCH_BODY.pack
 
 before_epoch: list[Callable[[Any, int], None]] = []
@@ -51,7 +49,6 @@ class Iteration:
         self.announced = False
         self._worker = -1
         self._returned = GAP
-        self._unsent, self._send_by = b"", 0.0
 
     def announce(self, iterator: Any, new_workers: bool) -> None:
         self.workers = list(getattr(iterator, "_workers", ()))
@@ -83,35 +80,27 @@ class Iteration:
             timer = None if self.workers else getattr(iterator.__dict__.get("_dataset_fetcher"), "timer", None)
             fetch, collate = (timer.fetch, timer.collate) if timer else (GAP, GAP)
             step, self._returned = asked - self._returned, now
-            self._unsent += _pack_batch(self.number, self._worker, asked, now - asked, step, fetch, collate)
-            # A loop that makes thousands of batches a second by itself sends them a few at a time.
-            if self.workers or now > self._send_by or len(self._unsent) > _MOST_UNSENT:
-                self._send_by = now + fetching.HOT_LOOP_SECONDS
-                self._send_batches()
+            record = _pack_batch(self.number, self._worker, asked, now - asked, step, fetch, collate)
+            # Until this arrives, the collector takes a fetch whose start it has heard of to be still under way.
+            channel.send_batch(record, now, not (timer and timer.reported_start))
         except Exception as error:  # noqa: BLE001 - the guard
             guard.caught(error)
-
-    def _send_batches(self) -> None:
-        unsent, self._unsent = self._unsent, b""
-        if unsent:
-            channel.send_frame(records.BATCH_FRAME, unsent)
 
     @guarded
     def stopped(self) -> None:
         self.waiting_since = None
-        self._send_batches()
         channel.send("stopped", loader=self.number)
 
     @guarded
     def report_the_rest(self) -> None:
         if self._pid == os.getpid():
-            self._send_batches()
+            channel.send_held()
             if codes := self.exit_codes():
                 channel.send("exits", codes=codes)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # At shutdown this module's globals may be gone, and a signal handler may have cut `__init__` short.
-        if not is_finalizing() and "_send_by" in self.__dict__:
+        if not is_finalizing() and "_returned" in self.__dict__:
             self.report_the_rest()
 
     def exit_codes(self) -> dict[int, int]:
