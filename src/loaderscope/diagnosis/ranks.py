@@ -23,7 +23,7 @@ _MOST_ROWS = 20_000
 _STARVED = 0.2
 _LEAST_COPY = 32 * MIB
 _COSTLY_SHARE = 0.1
-_FRESH_SECONDS = 3.0
+_FRESH_SECONDS, _SECONDS_A_NODE = 3.0, 0.2
 _SEVERITIES = ("note", "warning", "critical")
 
 
@@ -52,8 +52,8 @@ _measured: weakref.WeakKeyDictionary[RunFolder, Measured] = weakref.WeakKeyDicti
 
 
 def across(run: RunFolder, found: list[Finding], *, merged: bool) -> list[Finding]:
-    last = _measured.get(run)
-    if last is None or last.status != run.status or time.monotonic() > last.at + _FRESH_SECONDS:
+    last, fresh = _measured.get(run), max(_FRESH_SECONDS, len(run.nodes) * _SECONDS_A_NODE)
+    if last is None or last.status != run.status or time.monotonic() > last.at + fresh:
         copies = [each for node in run.nodes for each in _copies(node)]
         last = _measured[run] = Measured(time.monotonic(), run.status, _strides(run), _costliest(copies))
     stragglers = [each for strides in last.strides if (each := _straggler(strides, found))]
@@ -100,7 +100,7 @@ def _strides(run: RunFolder) -> list[list[Stride]]:
 
 def _recently(node: NodeFolder) -> float | None:
     """By the node's own clock."""
-    times = node.read(records.NODE, most=512)["time"]
+    times = node.read(records.NODE, most=2)["time"]
     return float(times[-1]) - _RECENT_SECONDS if len(times) else None
 
 

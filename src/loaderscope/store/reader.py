@@ -64,7 +64,7 @@ class NodeFolder:
         """Why something could not be measured, by what: "gpu", "memory detail", "batches" and so on."""
         self.status = "running"
         self.exit_code: int | None = None
-        self._offset = 0
+        self._offset, self._seen_writing = 0, 0.0
 
     def read(self, table: Table, start: float | None = None, end: float | None = None, most: int = 200_000) -> Rows:
         """A structured array of the rows with `start < time <= end`, from summaries where there are over `most`."""
@@ -83,14 +83,14 @@ class NodeFolder:
 
     def refresh(self) -> None:
         # Liveness first: a collector that ends after this has written its last event before we read.
-        was_alive = self._collector_alive()
+        was_alive, collector = self._collector_alive(), self.latest.get("collector")
         self._read_events()
         ending = self.latest.get("end") or self._launcher_verdict()
         if ending is not None:
             self.status, self.exit_code = ending["status"], ending["code"]
         else:
-            self.status = "running" if was_alive and self._collector_alive() else "lost"
-            if self.status == "lost" and was_alive:
+            self.status = "running" if was_alive else "lost"
+            if collector is not self.latest.get("collector"):  # only now is it known whom to ask
                 self.refresh()
 
     def _launcher_verdict(self) -> Event | None:
@@ -103,7 +103,10 @@ class NodeFolder:
         collector = self.latest.get("collector")
         if collector is not None and collector["machine"] == identity.this_machine():
             return collector["started"] is not None and identity.start_of(collector["pid"]) == collector["started"]
-        return time.time() - self.last_written < (SILENT_SECONDS if collector else _STARTING_SECONDS)
+        lately = time.time() - (SILENT_SECONDS if collector else _STARTING_SECONDS)
+        if self._seen_writing <= lately:  # listing each node's folder every second would load a shared file system
+            self._seen_writing = self.last_written
+        return self._seen_writing > lately
 
     def _read_events(self) -> None:
         try:

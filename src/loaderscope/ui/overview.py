@@ -18,6 +18,7 @@ from loaderscope.ui.elements import Html
 from loaderscope.ui.feed import Feed
 
 _ZOOM_SETTLES_MS = 60
+_SECONDS_A_NODE = 0.1
 
 
 class Overview:
@@ -49,7 +50,7 @@ class Overview:
         if scope is None:
             return
         self._tiles.show(feed.kept(("tiles", scope), lambda: tiles.tiles(scope)))
-        ranks = feed.kept("ranks", lambda: tables.rank_rows(run))
+        ranks = feed.kept("ranks", lambda: tables.rank_rows(run), len(run.nodes) * _SECONDS_A_NODE)
         self._ranks.visible = bool(ranks)
         self._ranks.show(feed.kept(("ranks", scope), lambda: tables.ranks(ranks, scope)))
         self._show_scene(self._scene_of(scope))
