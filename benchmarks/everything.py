@@ -4,16 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-for line in (
-    "overhead",
-    "collector",
-    "forecast",
-    "report",
-    "page week long nodes viewers soak",
-    "flame",
-    "trial",
-    "packing",
-):
-    name, *parts = line.split()
+for name in ("overhead", "collector", "soak", "forecast", "report", "page", "flame", "trial", "packing"):
     print(f"\n== {name}", flush=True)
-    subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py"), *parts], check=True)
+    subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")], check=True)

@@ -4,12 +4,10 @@ python benchmarks/flame.py
 """
 
 import statistics
-import sys
 import tempfile
 import time
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from figures import show
 
 from loaderscope.flamegraph import captures
 from loaderscope.flamegraph.stacks import stacks
@@ -42,10 +40,6 @@ if __name__ == "__main__":
     for batch in until_stopped(DataLoader(Photos(), batch_size=16, num_workers=1)):
         pass
 """
-
-
-def spread(values, unit):
-    return f"{statistics.median(values):.2f}{unit} (from {min(values):.2f} to {max(values):.2f}, n={len(values)})"
 
 
 def fetch_time(node, start, end):
@@ -92,18 +86,15 @@ def main():
         job.order(target[1], "nothing")
         with served(job.path) as link, opened(link) as page:
             page.get_by_role("tab", name="Look inside").click()
-            print(
-                "Capture's end to flamegraph on screen:",
-                spread([seconds_to_screen(job, page) for _ in range(ROUNDS)], " s"),
-            )
+            show("Capture's end to flamegraph on screen", [seconds_to_screen(job, page) for _ in range(ROUNDS)], "s")
         print("Fetch time during a capture (decoding a JPEG and parsing JSON), against the second before:")
         modes = {"default": {}, "native frames": {"native": True}, "Python allocators": {"python_allocators": True}}
         for label, options in modes.items():
-            print(f"  {label}:", spread([slow_down(job, target, **options) for _ in range(ROUNDS)], "×"))
-        print("Stacks of a healthy job:", spread([seconds_to_stacks(job) for _ in range(ROUNDS)], " s"))
+            show(f"  {label}", [slow_down(job, target, **options) for _ in range(ROUNDS)], "×")
+        show("Stacks of a healthy job", [seconds_to_stacks(job) for _ in range(ROUNDS)], "s")
         job.order(target[1], "hold_gil", wait=False)
         time.sleep(1)
-        print("Stacks with a worker holding the GIL:", spread([seconds_to_stacks(job) for _ in range(ROUNDS)], " s"))
+        show("Stacks with a worker holding the GIL", [seconds_to_stacks(job) for _ in range(ROUNDS)], "s")
 
 
 if __name__ == "__main__":

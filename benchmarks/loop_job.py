@@ -1,8 +1,8 @@
-"""The job that overhead.py times: loop_job.py WORKERS BATCHES STEP_SECONDS [traceml]. It prints JSON."""
+"""The job that overhead.py times. It prints JSON."""
 
+import argparse
 import contextlib
 import json
-import sys
 import time
 from pathlib import Path
 
@@ -15,10 +15,10 @@ def private_bytes(pid):
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("Private_Dirty"))
 
 
-def main(workers, batches, step_seconds, peer):
+def main(workers, batches, step_seconds, leak, wait, traceml):
     torch.set_num_threads(1)
-    step = contextlib.nullcontext
-    if peer:
+    step, kept = contextlib.nullcontext, []
+    if traceml:
         import traceml_ai
 
         traceml_ai.init(mode="auto")
@@ -29,10 +29,15 @@ def main(workers, batches, step_seconds, peer):
 
     iterator = iter(DataLoader(range(10**9), batch_size=4, num_workers=workers, collate_fn=sum))
     next(iterator)
+    while wait and not Path("go").exists():
+        next(iterator)
+        time.sleep(step_seconds)
     first_batch, cpu, wall = time.time(), time.process_time(), time.perf_counter()
     for _ in range(batches):
         next(iterator)
         with step():
+            if leak:
+                kept.append(b"x" * leak)
             if step_seconds:
                 time.sleep(step_seconds)
     figures = {
@@ -46,4 +51,11 @@ def main(workers, batches, step_seconds, peer):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]), sys.argv[4:])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("workers", type=int)
+    parser.add_argument("batches", type=int)
+    parser.add_argument("step_seconds", type=float)
+    parser.add_argument("--leak", type=int, default=0, help="bytes kept each step, which draws the automatic probes")
+    parser.add_argument("--wait", action="store_true", help="run untimed until the file `go` exists")
+    parser.add_argument("--traceml", action="store_true")
+    main(**vars(parser.parse_args()))

@@ -3,6 +3,7 @@
 python benchmarks/overhead.py [hot|step|page|peer]...
 """
 
+import contextlib
 import json
 import os
 import re
@@ -12,14 +13,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from figures import show
+from figures import MIB, show
 
-from support.browser import opened
+from support.browser import opened, wait_until_plots_move
 from support.jobs import LOADERSCOPE, wait_for
+from support.viewers import Viewer
 
 JOB = str(Path(__file__).with_name("loop_job.py"))
 PEER = Path(__file__).parents[1] / ".venv-traceml"
-ROUNDS, MIB = 5, 2**20
+ROUNDS = 7
 # traceml can listen on every interface, so it runs where there is only loopback.
 LOOPBACK_UP = (
     "import fcntl, os, socket, struct, sys;"
@@ -27,36 +29,58 @@ LOOPBACK_UP = (
 )
 
 
+@contextlib.contextmanager
+def browser_here(link):
+    with opened(link) as page:
+        wait_until_plots_move(page, "throughput")
+        yield
+
+
+@contextlib.contextmanager
+def browser_elsewhere(link):
+    with Viewer(link) as viewer:
+        wait_for(lambda: len(viewer.redrawn) > 2)
+        yield
+
+
+VIEWERS = {"page here": browser_here, "page elsewhere": browser_elsewhere}
+
+
+def command_of(tool, arguments):
+    if tool == "peer":
+        isolated = ["unshare", "-rn", sys.executable, "-c", LOOPBACK_UP]
+        return [*isolated, PEER / "bin/traceml", "run", JOB, "--args", *arguments, "--traceml"]
+    job = [sys.executable, JOB, *arguments]
+    if tool in VIEWERS:
+        return [*LOADERSCOPE, "run", "--serve", "--", *job, "--wait"]
+    return [*LOADERSCOPE, "run", "--", *job] if tool == "ours" else job
+
+
 def measure(tool, *arguments):
-    arguments = [str(argument) for argument in arguments]
-    command = {
-        "bare": [sys.executable, JOB, *arguments],
-        "ours": [*LOADERSCOPE, "run", "--", sys.executable, JOB, *arguments],
-        "page": [*LOADERSCOPE, "run", "--serve", "--", sys.executable, JOB, *arguments],
-        "peer": [
-            *("unshare", "-rn", sys.executable, "-c", LOOPBACK_UP),
-            *(PEER / "bin/traceml", "run", JOB, "--args", *arguments, "traceml"),
-        ],
-    }[tool]
+    command = command_of(tool, [str(argument) for argument in arguments])
     with tempfile.TemporaryDirectory() as folder, open(Path(folder, "log"), "w") as log:
         printed, began = Path(folder, "log").read_text, time.time()
         job = subprocess.Popen(
             command, cwd=folder, env=os.environ | {"LOADERSCOPE_DIR": folder}, stdout=log, stderr=log
         )
-        if tool == "page":
-            with opened(wait_for(lambda: re.search(r"http://\S+", printed()))[0], strict=False):
-                wait_for(lambda: "FIGURES" in printed())
+        if tool in VIEWERS:
+            with VIEWERS[tool](wait_for(lambda: re.search(r"http://\S+", printed()))[0]):
+                Path(folder, "go").touch()
+                job.wait()
         job.wait()
         ended, figures = time.time(), json.loads(re.search(r"FIGURES (\{.*\})", printed())[1])
+        assert tool == "bare" or ("main-leak" in printed()) == ("--leak" in arguments), printed()
     return figures | {"start": figures["first_batch"] - began, "exit": ended - figures["done"]}
 
 
-def paired(tool, *arguments, rounds=ROUNDS):
-    """Pairs of (bare, tool). Which goes first alternates."""
-    pairs = []
+def paired(tools, *arguments, rounds=ROUNDS):
+    """For each tool, pairs of (bare, tool) from the same round. Which goes first rotates."""
+    names, pairs = ["bare", *tools], {tool: [] for tool in tools}
     for number in range(rounds):
-        figures = {name: measure(name, *arguments) for name in ["bare", tool][:: 1 if number % 2 else -1]}
-        pairs.append((figures["bare"], figures[tool]))
+        first = number % len(names)
+        figures = {name: measure(name.removesuffix(" again"), *arguments) for name in names[first:] + names[:first]}
+        for tool in tools:
+            pairs[tool].append((figures["bare"], figures[tool]))
     return pairs
 
 
@@ -64,8 +88,13 @@ def added(pairs, figure, scale=1.0):
     return [(with_tool[figure] - bare[figure]) * scale for bare, with_tool in pairs]
 
 
+def show_throughput(title, pairs_by_tool):
+    for tool, pairs in pairs_by_tool.items():
+        show(f"throughput against bare, {title}, {tool}", [it["rate"] / bare["rate"] for bare, it in pairs], "×", 3)
+
+
 def hot(tool="ours", batches=100_000, rounds=ROUNDS):
-    pairs = paired(tool, 0, batches, 0, rounds=rounds)
+    pairs = paired([tool], 0, batches, 0, rounds=rounds)[tool]
     show("bare loop, CPU per batch", [bare["cpu"] * 1e6 for bare, _ in pairs], "µs", 1)
     show(f"{tool}: CPU added per batch, hot loop", added(pairs, "cpu", 1e6), "µs", 1)
     show(f"{tool}: added before the first batch", added(pairs, "start"), "s")
@@ -73,19 +102,16 @@ def hot(tool="ours", batches=100_000, rounds=ROUNDS):
 
 
 def step():
-    pairs = paired("ours", 2, 600, 0.01)
-    show("trainer's CPU added per batch, 10 ms step", added(pairs, "cpu", 1e6), "µs", 0)
-    show("throughput against bare, 10 ms step", [ours["rate"] / bare["rate"] for bare, ours in pairs], "×", 3)
-    show("private memory added to a worker", added(pairs, "worker_private", 1 / MIB), "MiB")
-    show("added before the first batch, with workers", added(pairs, "start"), "s")
+    pairs = paired(["ours", "bare again"], 2, 600, 0.01)
+    show_throughput("10 ms step", pairs)
+    show("trainer's CPU added per batch, 10 ms step", added(pairs["ours"], "cpu", 1e6), "µs", 0)
+    show("private memory added to a worker", added(pairs["ours"], "worker_private", 1 / MIB), "MiB")
+    show("added before the first batch, with workers", added(pairs["ours"], "start"), "s")
 
 
 def page():
-    pairs = paired("page", 2, 2000, 0.01, rounds=3)
-    show(
-        "throughput against bare, 10 ms step, page open", [ours["rate"] / bare["rate"] for bare, ours in pairs], "×", 3
-    )
-    show("bare against its own first run", [bare["rate"] / pairs[0][0]["rate"] for bare, _ in pairs], "×", 3)
+    show_throughput("10 ms step", paired([*VIEWERS], 2, 1000, 0.01, rounds=6))
+    show_throughput("10 ms step that leaks", paired(["page elsewhere"], 2, 2000, 0.01, "--leak", 65_536, rounds=4))
 
 
 def peer():

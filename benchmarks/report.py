@@ -5,12 +5,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from figures import show
+from figures import DAY, show
 
 from support.generated import generate
 from support.jobs import LOADERSCOPE
 
-DAY = 86_400
 RUNS = {"7 days": (7 * DAY, 1, None), "70 days": (70 * DAY, 1, None), "64 nodes, 1 day": (DAY, 64, 2**25)}
 
 

@@ -4,18 +4,16 @@ python benchmarks/trial.py [--rounds 2] [--example copy-on-write] [--screenshot 
 """
 
 import argparse
-import statistics
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
+from figures import show
 
 from loaderscope import examples, records, words
 from loaderscope.sandbox import folder as folders
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from support.browser import opened, served
 from support.jobs import Job, wait_for
 
@@ -56,8 +54,7 @@ def main():
                 page.screenshot(path=given.screenshot)
         states = [folders.read(each) for each in folders.trials_of(job.path)]
         batches = job.run.nodes[0].read(records.BATCH)
-    spread = f"{min(seconds):.1f} to {max(seconds):.1f}"
-    print(f"From the finding to the result: {statistics.median(seconds):.1f} s ({spread}, {given.rounds} rounds)")
+    show("From the finding to the result", seconds, "s", 1)
     print(states[0]["variants"][1]["summary"])
     # The fork falls into the step of the first batch after the trial has started.
     usual = float(np.nanmedian(batches["step"]))
