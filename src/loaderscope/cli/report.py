@@ -45,7 +45,7 @@ def command(
                 output.line("Nothing was found from outside." if attached else "Nothing was found wrong.", "green")
             else:
                 output.line(str(requests.no_loader_yet(folder)))
-        target = f"-- {folder.command}" if attached else shlex.quote(run or "")
+        target = f"-- {folder.command}" if attached else shlex.quote(run) if run else ""
         print_findings(document["findings"], target)
         _print_figures(document)
 
