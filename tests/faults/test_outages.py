@@ -21,7 +21,7 @@ from loaderscope.collector.spool import Spool
 from loaderscope.store.creation import create_node
 from loaderscope.store.reader import RunFolder
 
-from support.jobs import LOADERSCOPE, Job, is_alive, wait_for, write_script
+from support.jobs import LOADERSCOPE, PATIENCE, Job, is_alive, wait_for, write_script
 
 pytestmark = pytest.mark.job
 
@@ -133,6 +133,29 @@ def test_a_folder_is_full_or_read_only(tmp_path, victim, fault):
     assert result.stdout.split() == ["5", "intact", "0"], result.stderr
     assert "Traceback" not in result.stderr
     assert victim == "spool" or result.stderr.count("cannot write to") == 1
+
+
+def test_the_run_folders_file_system_is_frozen(tmp_path):
+    """A write to it cannot even be killed. It is an image of the test's own, in a mount namespace."""
+    (tmp_path / "disk").mkdir()
+    write_script(tmp_path, CHECKED)
+    steps = f"""
+        truncate -s 16M image && mkfs.ext4 -qF image && mount -o loop image disk || exit 77
+        {{ {" ".join(LOADERSCOPE)} run --out disk/run -- {sys.executable} train.py > out; echo $? > code; }} &
+        until [ -s out ] && [ -s disk/run/nodes/*/events.jsonl ]; do sleep 0.1; done
+        fsfreeze --freeze disk; touch stop
+        timeout {PATIENCE} sh -c 'until [ -s code ]; do sleep 0.1; done'
+        cat code; tail -1 out
+        fsfreeze --unfreeze disk
+        until [ -e disk/run/nodes/*/exit.json ] && grep -q '"end"' disk/run/nodes/*/events.jsonl; do sleep 0.1; done
+        {" ".join(LOADERSCOPE)} report disk/run | head -1
+    """
+    if subprocess.run(["unshare", "-m", "which", "fsfreeze"], capture_output=True).returncode:
+        pytest.skip("needs root and fsfreeze")
+    result = subprocess.run(["unshare", "-m", "bash", "-c", steps], cwd=tmp_path, capture_output=True, text=True)
+    if result.returncode == 77:
+        pytest.skip("needs loop devices")
+    assert result.stdout.splitlines() == ["5", "intact", "run: failed"], result.stderr
 
 
 @pytest.mark.parametrize("seed", [6, 7])

@@ -8,7 +8,6 @@ import os
 import shutil
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from loaderscope.collector.spool import Spool
 from loaderscope.store import files
 
 _PROGRAM = "import sys; sys.path[:] = sys.path[1:] + sys.argv[1:2]; from loaderscope.collector.main import main; main()"
+_WRITE_PATIENCE = 2.0
 
 
 def status_of(code: int) -> str:
@@ -77,10 +77,8 @@ class Recording:
         if ended or self._collector is None:
             shutil.rmtree(self.spool, ignore_errors=True)
         if code is not None and not os.path.exists(os.path.join(self.spool, "lingering")):
-            # On a thread, in case the folder's file system has stalled.
-            writing = threading.Thread(target=self._record_exit, args=(code,), daemon=True)
-            writing.start()
-            writing.join(1)
+            with contextlib.suppress(OSError):
+                self._record_exit(code)
         if ended and self._collector is not None:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._collector.wait(1)
@@ -90,6 +88,14 @@ class Recording:
         return self._collector is not None and spools.is_owned(self.spool) and time.monotonic() < deadline
 
     def _record_exit(self, code: int) -> None:
+        """In a child, since a thread that is stuck on a stalled file system would keep this process from ending."""
         verdict = {"kind": "end", "time": time.time(), "status": status_of(code), "code": code}
-        with contextlib.suppress(OSError):
-            files.write_object(self.node / "exit.json", verdict)
+        if (writer := os.fork()) == 0:
+            try:
+                os.closerange(0, 1024)  # whoever reads the job's output must not wait for it either
+                files.write_object(self.node / "exit.json", verdict)
+            finally:
+                os._exit(0)
+        deadline = time.monotonic() + _WRITE_PATIENCE
+        while not os.waitpid(writer, os.WNOHANG)[0] and time.monotonic() < deadline:
+            time.sleep(0.002)
