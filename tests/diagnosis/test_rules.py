@@ -99,6 +99,14 @@ def test_a_leak_after_a_large_warm_up_has_its_own_rate(seed, mebibytes):
     assert outlook.soonest < (LIMIT - 9 * GIB - mebibytes * MIB) / (mebibytes * MIB / 600) < outlook.latest
 
 
+@few
+@given(seeds, st.floats(0.55, 0.95), st.integers(50, 250))
+def test_one_jump_in_a_leak_leaves_the_true_time_within_the_range(seed, when, jump):
+    *_, (findings, outlook) = play(lambda share: (share * 600 + (share > when) * jump) * MIB, 60, seed)
+    assert warnings(findings) == ["main-leak"]
+    assert outlook.soonest < (LIMIT - GIB - (600 + jump) * MIB) / (10 * MIB) < outlook.latest
+
+
 def test_a_leak_that_sets_in_after_a_day_is_found_within_a_quarter_of_an_hour():
     *_, (findings, outlook) = play(lambda share: max(0, share * 86_400 - 85_500) * MIB, 86_400, 0, steps=2880)
     assert warnings(findings) == ["main-leak"]

@@ -88,4 +88,9 @@ def _steady(points: Sequence[Point]) -> Trend | None:
     if per_batch[1] < per_batch[0] / 2:
         return None  # slowing down, as a cache does that is hit ever more often
     unevenness = math.sqrt(max(early, late) / min(early, late)) if min(early, late) > 0 else 3
-    return Trend(grown, seconds, batches, steady=True, doubt=min(3, max(1.15, unevenness)))
+    # One jump, such as a forked worker's first full garbage collection, may never come again.
+    calmest = min(
+        (grown - (b[2] - a[2])) / max(batches - (b[1] - a[1]), 1) for a, b in zip(points, points[2:], strict=False)
+    )
+    without_jump = 1.05 * grown / batches / calmest if calmest > 0 else 3
+    return Trend(grown, seconds, batches, steady=True, doubt=min(3, max(1.15, unevenness, without_jump)))
