@@ -139,6 +139,13 @@ def test_more_workers_are_advised_only_within_cores_and_memory(cores, mebibytes,
         assert "more memory" in finding.outlook
 
 
+def test_a_rank_that_has_finished_does_not_free_its_cores_for_the_advice():
+    evidence = starving(2, MIB, 1)
+    evidence.trainers.append(Member(9, 9, 0, "trainer", 1, hooked=True, ended=9))
+    (finding,) = rules.judge(evidence)[0]
+    assert (finding.cause, finding.fixes) == ("input-bound", ())
+
+
 @pytest.mark.parametrize(
     ("slowest", "waited", "hangs"), [(0.1, 10, False), (0.1, 25, True), (20, 60, False), (20, 120, True)]
 )

@@ -73,6 +73,12 @@ def test_a_live_node_is_judged_by_its_own_clock(tmp_path, skew):
     assert [each.culprit for each in found(tmp_path, "rank-straggler")] == ["rank 1"]
 
 
+def test_a_straggler_is_still_named_when_its_node_ends_first(tmp_path):
+    write_node(tmp_path, {0: HELD_UP}, ends=False)
+    write_node(tmp_path, {1: SLOW})
+    assert [each.culprit for each in found(tmp_path, "rank-straggler")] == ["rank 1"]
+
+
 def test_a_slow_node_is_suspected_as_a_whole(tmp_path):
     write_node(tmp_path, {0: HELD_UP, 1: HELD_UP})
     slow = write_node(tmp_path, {2: SLOW, 3: SLOW})

@@ -198,6 +198,12 @@ class Evidence:
     def last(self) -> NodeRow:
         return self.node.items[-1] if self.node.items else NodeRow(self.now)
 
+    @property
+    def ranks(self) -> int:
+        """How many share this node. One that has just finished still counts, or the last advice would be for fewer."""
+        alive = sum(trainer.ended is None for trainer in self.trainers)
+        return max(1, alive, len({trainer.rank or 0 for trainer in self.trainers}))
+
 
 class Probe(NamedTuple):
     """A rule's wish for a closer look. The collector decides when it can afford one."""

@@ -89,13 +89,18 @@ def _strides(run: RunFolder) -> list[list[Stride]]:
     """For each loader in the script, a stride per rank. A rank may have extra loaders, so numbers do not pair them."""
     by_origin: dict[tuple[str | None, str], dict[int, Stride]] = {}
     is_live = run.status == "running"
-    for node in (node for node in run.nodes if node.status == "running" or not is_live):
+    for node in (node for node in run.nodes if not is_live or _is_current(node)):
         rows = node.read(records.PACE, _recently(node) if is_live else None, most=_MOST_ROWS)
         for key, loader in node.loaders.items():
             if stride := _stride(rows[rows["loader"] == key], loader, node.name):
                 ranks = by_origin.setdefault((loader["created_at"], loader["dataset"]), {})
                 ranks[stride.rank] = max(stride, ranks.get(stride.rank, stride), key=lambda each: each.batches)
     return [list(ranks.values()) for ranks in by_origin.values() if len(ranks) > 1]
+
+
+def _is_current(node: NodeFolder) -> bool:
+    """Nodes end a moment apart, and the first to do so must not drop out of the comparison."""
+    return node.status == "running" or (node.status != "lost" and time.time() - node.last_written < _RECENT_SECONDS)
 
 
 def _recently(node: NodeFolder) -> float | None:

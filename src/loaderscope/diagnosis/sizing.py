@@ -30,8 +30,7 @@ def private_of_workers(loader: Loader) -> list[float]:
 
 def workers_that_fit(evidence: Evidence, loader: Loader, each: float) -> int | None:
     """With a tenth of the limit to spare, and shared out among the ranks of this node."""
-    ranks = max(1, sum(trainer.ended is None for trainer in evidence.trainers))
-    space = (room(evidence.last) - evidence.last.limit / 10) / ranks + sum(private_of_workers(loader))
+    space = (room(evidence.last) - evidence.last.limit / 10) / evidence.ranks + sum(private_of_workers(loader))
     return max(0, int(space / each)) if math.isfinite(space) and 0 < each < math.inf else None
 
 

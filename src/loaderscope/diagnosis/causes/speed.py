@@ -187,8 +187,7 @@ def _more_workers(
 ) -> tuple[str, tuple[str, ...]]:
     """Never more than the allowed cores, and never without their cost."""
     workers, cores = loader.settings["num_workers"], words.known(evidence.last.cores)
-    ranks = max(1, sum(trainer.ended is None for trainer in evidence.trainers))
-    wanted = min(int((cores or 0) / ranks), math.ceil(needed) + 1)
+    wanted = min(int((cores or 0) / evidence.ranks), math.ceil(needed) + 1)
     if wanted <= workers:
         return (
             (
