@@ -11,7 +11,7 @@ demo: $(VENV)/.base
 	$(BIN)/loaderscope demo
 
 notebooks: $(VENV)/.notebooks
-	$(BIN)/jupyter lab --ip 127.0.0.1 notebooks
+	$(BIN)/jupyter lab --ip 127.0.0.1 $$([ "$$(id -u)" = 0 ] && echo --allow-root) notebooks
 
 test: $(VENV)/.dev browser
 	$(BIN)/pytest -n 2 --dist loadfile --durations 15
