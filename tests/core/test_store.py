@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from loaderscope import records, words
 from loaderscope.errors import UsageError
 from loaderscope.records import BatchRow, Histogram, PaceRow, ProcessRow
-from loaderscope.store import secrets
+from loaderscope.store import secrets, tables
 from loaderscope.store.creation import create_node
 from loaderscope.store.reader import RunFolder
 from loaderscope.store.writer import NodeWriter
@@ -47,6 +48,23 @@ def test_peaks_counts_and_the_newest_row_survive_at_any_size(capped, most):
     assert np.isnan(rows["rss"]).all(), "a gap stays a gap"
     assert len(rows) <= 3 * most
     assert capped.read(records.PACE, most=most)["batches"].sum() == 3 * SECONDS
+
+
+def test_hours_of_restarting_workers_take_little_memory_and_each_keeps_its_peak(tmp_path):
+    node = create_node(tmp_path, ["job"], mode="run", environment={}, directory="/")
+    writer = NodeWriter(node, disk_cap=words.GIB)
+    tracemalloc.start()
+    try:
+        for second in range(3000):
+            for process in range(second // 2 * 8, second // 2 * 8 + 8):
+                writer.add(records.PROCESS, ProcessRow(START + second, process, private=process + second % 2))
+            second % 100 or writer.flush()
+        assert tracemalloc.get_traced_memory()[1] < 3 * words.MIB
+    finally:
+        tracemalloc.stop()
+    writer.close()
+    rows = RunFolder(tmp_path).nodes[0].read(records.PROCESS, most=20_000)
+    assert tables.peak_per_key(rows, "process", "private") == {process: process + 1 for process in range(12_000)}
 
 
 def test_a_window_has_detail_where_it_is_kept_and_summaries_elsewhere(capped):

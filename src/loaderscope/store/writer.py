@@ -17,6 +17,7 @@ from loaderscope.store import files
 DEFAULT_DISK_CAP = 2**30
 EVENTS_FILE = "events.jsonl"
 _MOST_UNWRITTEN = 4 * 2**20
+_MOST_KEYS = 1024
 _FOLDS: dict[str, Callable[[list[float]], float]] = {
     "peak": max,
     "sum": math.fsum,
@@ -59,7 +60,7 @@ class _Level:
         self.sealed: collections.deque[_Appender] = collections.deque()
         summarised = table.folds is not None and level < len(SUMMARY_SECONDS)
         self.coarser = _Level(folder, table, level + 1) if summarised else None
-        self._bucket = 0.0
+        self._bucket = self._newest = 0.0
         self._rows: dict[int, list[Any]] = {}
 
     def _next_segment(self) -> _Appender:
@@ -70,9 +71,11 @@ class _Level:
         self.file.add(self.table.layout.pack(*row))
         if self.coarser is not None:
             bucket = row[0] // SUMMARY_SECONDS[self.level]
-            if bucket > self._bucket:
+            # Workers that restart all the time would fill a bucket of hours with keys, and our memory with it.
+            if bucket > self._bucket or (len(self._rows) >= _MOST_KEYS and row[0] > self._newest):
                 self.summarise()
-                self._bucket = bucket
+                self._bucket = max(bucket, self._bucket)
+            self._newest = row[0]
             self._rows.setdefault(row[1] if self.table.key else 0, []).append(row)
 
     def summarise(self) -> None:
