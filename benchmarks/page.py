@@ -1,6 +1,6 @@
 """What the page costs: first plot, zoom, the server's memory, and its CPU while people watch.
 
-python benchmarks/page.py [week|long|nodes|viewers]...
+python benchmarks/page.py [week|restarts|long|nodes|viewers]...
 """
 
 import contextlib
@@ -106,6 +106,7 @@ def viewers():
 
 PARTS = {
     "week": lambda: large_run("7 days, 64 workers", 7 * DAY, 64),
+    "restarts": lambda: large_run("7 days, new workers every 10 minutes", 7 * DAY, 64, restart=600),
     "long": lambda: large_run("70 days, 64 workers", 70 * DAY, 64),
     "nodes": lambda: large_run("64 nodes of 64 workers, 6 hours", DAY // 4, 64, 64, disk_cap=16 * MIB),
     "viewers": viewers,

@@ -5,12 +5,17 @@ import tempfile
 import time
 from pathlib import Path
 
-from figures import DAY, show
+from figures import DAY, MIB, show
 
 from support.generated import generate
 from support.jobs import LOADERSCOPE
 
-RUNS = {"7 days": (7 * DAY, 1, None), "70 days": (70 * DAY, 1, None), "64 nodes, 1 day": (DAY, 64, 2**25)}
+RUNS = {
+    "7 days": {"seconds": 7 * DAY},
+    "7 days, new workers every 10 minutes": {"seconds": 7 * DAY, "restart": 600},
+    "70 days": {"seconds": 70 * DAY},
+    "64 nodes, 1 day": {"seconds": DAY, "nodes": 64, "disk_cap": 32 * MIB},
+}
 
 
 def report(path):
@@ -20,8 +25,8 @@ def report(path):
 
 
 if __name__ == "__main__":
-    for name, (seconds, nodes, cap) in RUNS.items():
+    for name, shape in RUNS.items():
         with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-            generate(Path(folder, "run"), seconds, 64, nodes, disk_cap=cap)
-            size = sum(file.stat().st_size for file in Path(folder).rglob("*")) / 2**20
+            generate(Path(folder, "run"), workers=64, **shape)
+            size = sum(file.stat().st_size for file in Path(folder).rglob("*")) / MIB
             show(f"report, {name} ({size:,.0f} MiB on disk)", [report(Path(folder, "run")) for _ in range(5)], "s")

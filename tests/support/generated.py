@@ -37,13 +37,28 @@ def generate(path, seconds=600, workers=2, nodes=1, batches_per_second=100, *, l
 
 class GeneratedNode:
     def __init__(
-        self, run, rank, start, end, workers, rate, *, gpus=1, name="Photos", mode="run", findings=(), disk_cap=None
+        self,
+        run,
+        rank,
+        start,
+        end,
+        workers,
+        rate,
+        *,
+        gpus=1,
+        name="Photos",
+        mode="run",
+        findings=(),
+        disk_cap=None,
+        restart=None,
     ):
+        """With `restart`, every worker is replaced after so many seconds."""
         self.path = run / "nodes" / f"node-{rank:03d}"
         self.rank, self.start, self.end, self.workers, self.rate = rank, start, end, workers, rate
         self.gpus, self.name, self.mode, self.findings = gpus, name, mode, list(findings)
         self.cap, self.seconds = disk_cap or DEFAULT_DISK_CAP, end - start
         self.leaker, self.death = min(5, workers - 1), start + round(0.6 * self.seconds)
+        self.restart = restart
         self.limit = (workers + 4) * GIB
         self._newest = {}
         self._per_second = {PROCESS: workers + 1, NODE: 1, GPU: gpus, PACE: 1, BATCH: rate}
@@ -60,7 +75,10 @@ class GeneratedNode:
         for level, width in enumerate(SUMMARY_SECONDS, 1):
             ends = np.arange(((self.start + 1) // width + 1) * width - 1, self.end, width)
             for table in (PROCESS, NODE, GPU, PACE):
-                self._write(table, level, ends if live else np.r_[ends, self.end], 0)
+                times = ends if live else np.r_[ends, self.end]
+                if table is PROCESS and self.restart:  # each process has a row, however short its life
+                    times = np.union1d(times, np.arange(self.start + self.restart, times.max(initial=0), self.restart))
+                self._write(table, level, times, 0)
         # The writer drops from whichever detail table is the largest, so those that are cut end up equally large.
         room = self.cap - sum(file.stat().st_size for file in self.path.iterdir())
         bytes_per_second = {table: count * table.layout.size for table, count in self._per_second.items() if count}
@@ -108,8 +126,11 @@ class GeneratedNode:
         key, age = np.arange(self.workers + 1), now - self.start
         private = np.hstack([np.full_like(now, 320 * MIB), self.private(now)])
         hooked = np.nan if self.mode == "attach" else 1
+        process = np.where((key == 2) & (now > self.death), self.workers + 1, key)
+        if self.restart:
+            process = np.where(key, key + np.clip(age - 1, 0, self.seconds - 1) // self.restart * self.workers, 0)
         return {
-            "process": np.where((key == 2) & (now > self.death), self.workers + 1, key),
+            "process": process,
             "private": private,
             "inherited": 410 * MIB,
             "rss": private + 500 * MIB,
@@ -213,9 +234,14 @@ class GeneratedNode:
             shuffled=True,
         )
         yield from (process(key, key - 1 if key else None) for key in range(self.workers + 1))
-        for epoch in range(EPOCHS if hooked else 0):
+        for epoch in range(EPOCHS if hooked and not self.restart else 0):
             yield event("epoch", self.start + epoch * self.seconds / EPOCHS, loader=0, epoch=epoch, new_workers=False)
-        if self.workers > 1:
+        if self.restart:
+            for epoch, began in enumerate(range(self.start + self.restart, self.end, self.restart), 1):
+                yield event("epoch", began, loader=0, epoch=epoch, new_workers=True)
+                for worker, key in enumerate(range(1 + epoch * self.workers, 1 + (epoch + 1) * self.workers)):
+                    yield from (event("exit", began, process=key - self.workers), process(key, worker, began))
+        elif self.workers > 1:
             yield event("exit", self.death, process=2)
             yield event("death", self.death, process=2, code=-9, indices=[], frames=[])
             yield process(self.workers + 1, 1, self.death + 1)

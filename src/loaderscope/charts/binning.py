@@ -51,13 +51,20 @@ def _ratio(cells: Values, above: Values, below: Values, length: int) -> Values:
     return ratios
 
 
+def _seat_of_each(keys: Values, seats: list[Seat]) -> Values:
+    """The position in `seats`, or -1 for a process that has none."""
+    known = np.concatenate([[-1], *(seat.keys for seat in seats)])
+    owners = np.repeat(np.arange(-1, len(seats)), [1, *(len(seat.keys) for seat in seats)])
+    order = np.argsort(known)
+    found = order[np.searchsorted(known[order], keys, side="right") - 1]
+    return np.where(known[found] == keys, owners[found], -1)
+
+
 class SeatGrid:
     """Process rows as a matrix, with a row for each seat and a column for each time bin."""
 
     def __init__(self, rows: Rows, seats: list[Seat], seconds_per_point: float) -> None:
-        seat_of = {process.key: index for index, seat in enumerate(seats) for process in seat.processes}
-        keys, key_of_row = np.unique(rows["process"], return_inverse=True)
-        seat = np.array([seat_of.get(key, -1) for key in keys.tolist()], int)[key_of_row]
+        seat = _seat_of_each(rows["process"], seats)
         self._rows, self._kept = rows, np.flatnonzero(seat >= 0)
         bins = Bins(self.column("time"), seconds_per_point)
         self.seats, self.time, self._silent = seats, bins.time, bins.silent

@@ -5,6 +5,8 @@ from __future__ import annotations
 import signal
 from typing import NamedTuple
 
+import numpy as np
+
 from loaderscope import words
 from loaderscope.charts import palette
 from loaderscope.charts.scope import Scope, Seat
@@ -49,9 +51,9 @@ def marks(scope: Scope, seats: list[Seat], start: float, end: float) -> Marks:
     for event in scope.node.events:
         if event["kind"] in KINDS and start <= event["time"] <= end and (mark := _mark(scope, event)):
             found[mark.kind].append(mark)
-    restarts = found["restart"]
-    for time in sorted(process.started for seat in seats if seat.worker is not None for process in seat.processes[1:]):
-        if start <= time <= end and (not restarts or time > restarts[-1].time + _SAME_MOMENT):
+    restarts, times = found["restart"], np.concatenate([[], *(seat.restarts for seat in seats)])
+    for time in np.sort(times[(start <= times) & (times <= end)]).tolist():
+        if not restarts or time > restarts[-1].time + _SAME_MOMENT:
             restarts.append(Mark("restart", time, "Workers restarted"))
     shown = [mark for kind in found.values() for mark in kind[:: len(kind) // (MOST_OF_A_KIND + 1) + 1]]
     return Marks(shown, {kind: len(each) for kind, each in found.items() if each})

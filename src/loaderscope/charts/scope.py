@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import weakref
 from dataclasses import dataclass
 
 import numpy as np
+import numpy.typing as npt
 
 from loaderscope import records
 from loaderscope.charts import palette
@@ -24,6 +27,18 @@ class Seat:
     colour: str
     processes: list[ProcessInfo]
 
+    @functools.cached_property
+    def keys(self) -> npt.NDArray[np.int64]:
+        return np.array([process.key for process in self.processes], np.int64)
+
+    @functools.cached_property
+    def restarts(self) -> npt.NDArray[np.float64]:
+        return np.array([process.started for process in self.processes[1:] if self.worker is not None], float)
+
+
+# A week of restarting workers is tens of thousands of processes, too many to sort out for every frame.
+_seats: weakref.WeakKeyDictionary[NodeFolder, tuple[object, list[Seat]]] = weakref.WeakKeyDictionary()
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -42,6 +57,12 @@ class Scope:
 
     def seats(self) -> list[Seat]:
         """The workers in order, then the trainer. A job that has neither shows whatever processes it has."""
+        version = (self.loader, self.node.process_events)
+        if self.node not in _seats or _seats[self.node][0] != version:
+            _seats[self.node] = (version, self._find_seats())
+        return list(_seats[self.node][1])
+
+    def _find_seats(self) -> list[Seat]:
         settings = self.settings
         workers: dict[int, list[ProcessInfo]] = {}
         trainers = []

@@ -11,6 +11,7 @@ from typing import Any
 
 from loaderscope import words
 from loaderscope.errors import UsageError
+from loaderscope.records import Event
 from loaderscope.store import identity
 from loaderscope.store.reader import MOST_EVENT_BYTES
 from loaderscope.store.requests import REPLIES, REQUESTS
@@ -34,6 +35,7 @@ class Recorder:
         self.add = self._writer.add
         self._gaps: dict[str, str] = {}
         self._said: set[str] = set()
+        self._described: dict[int, Event] = {}
         # Wall time is fixed once and then follows the monotonic clock, so a jump of the clock moves nothing.
         self.epoch = time.time() - time.monotonic()
         with contextlib.suppress(OSError):
@@ -55,7 +57,14 @@ class Recorder:
         if is_routine and self._writer.event_bytes > MOST_EVENT_BYTES // 2:  # or readers would refuse the whole run
             self.gap("epochs", "There were so many epochs and worker starts that the later ones are not listed.")
             return
-        self._writer.event({"kind": kind, "time": round(time or self.now(), 4), **fields})
+        event = {"kind": kind, "time": round(time or self.now(), 4), **fields}
+        # A new worker is described three times as its messages come in. Only the last need be stored.
+        if kind == "process":
+            self._described[fields["process"]] = event
+            return
+        if fields.get("process") in self._described:
+            self._writer.event(self._described.pop(fields["process"]))
+        self._writer.event(event)
 
     def gap(self, what: str, why: str) -> None:
         if self._gaps.get(what) != why:
@@ -70,6 +79,8 @@ class Recorder:
                     os.write(2, f"loaderscope: {words.printable(text)[:1000]}\n".encode(errors="replace"))
 
     def flush(self, *, last: bool = False) -> None:
+        for key in list(self._described):
+            self._writer.event(self._described.pop(key))
         try:
             (self._writer.close if last else self._writer.flush)()
         except OSError as error:

@@ -22,10 +22,10 @@ MOST_NODES = 4096
 SILENT_SECONDS = 60
 """A node on another machine that has written nothing for this long is lost."""
 _STARTING_SECONDS = 30
-_SUPERSEDED = ("findings", "waits")
+_UNLISTED = ("findings", "waits", "process", "exit")
 
 
-@dataclass
+@dataclass(slots=True)
 class ProcessInfo:
     key: int
     """The `process` column of this node's tables."""
@@ -53,10 +53,12 @@ class NodeFolder:
         self.path, self.name, self.info = path, path.name, info
         self.host: str = info["host"]
         self.events: list[Event] = []
-        """Every event in order, less the "findings" and "waits" kinds, of which only the newest matter."""
+        """Every event in order, less those that `processes` holds, and those of which only the newest matter."""
         self.latest: dict[str, Event] = {}
         """The newest event of each kind."""
         self.processes: dict[int, ProcessInfo] = {}
+        self.process_events = 0
+        """Tells whether `processes` has changed."""
         self.loaders: dict[int, Event] = {}
         """The newest "loader" event for each value of the tables' `loader` column."""
         self.waits: dict[int, Event] = {}
@@ -133,14 +135,16 @@ class NodeFolder:
     def _take(self, event: Event) -> None:
         kind = event["kind"]
         self.latest[kind] = event
-        if kind not in _SUPERSEDED:
+        if kind not in _UNLISTED:
             self.events.append(event)
         if kind == "process":
+            self.process_events += 1
             earlier = self.processes.get(event["process"])
             number = self.loaders.get(event["loader"], {}).get("number")
             self.processes[event["process"]] = ProcessInfo(
                 *(event["process"], self.host, event["pid"], event["role"], event["rank"], number, event["worker"]),
-                *(event["hooked"], event["executable"], earlier.started if earlier else event["time"]),
+                *(event["hooked"], event["executable"]),
+                *((earlier.started, earlier.ended) if earlier else (event["time"], None)),
             )
         elif kind == "exit" and event["process"] in self.processes:
             self.processes[event["process"]].ended = event["time"]
