@@ -36,6 +36,7 @@ class Job:
             "census": self._census,
             "epoch": self._epoch,
             "workers": self._workers,
+            "samples": self._samples,
             "stopped": self._stopped,
             "digests": self._digests,
             "exits": self._exits,
@@ -212,11 +213,14 @@ class Job:
 
     def _workers(self, trainer: Tracked, at: float, message: Message) -> None:
         if (pace := self.pace_of(trainer, message["loader"])) is not None:
-            pace.loader.epoch_samples = message["samples"]
             for number, pid in enumerate(message["pids"]):
                 process = self.processes.get(pid, at)
                 if (process.loader, process.worker) != (pace.loader, number):
                     self.add_worker(process, pace.loader, number)
+
+    def _samples(self, trainer: Tracked, at: float, message: Message) -> None:
+        if (pace := self.pace_of(trainer, message["loader"])) is not None:
+            pace.loader.epoch_samples = message["samples"]
 
     def _stopped(self, trainer: Tracked, at: float, message: Message) -> None:
         trainer.fetch = None

@@ -47,6 +47,7 @@ class Iteration:
         self.profiler: type = type(sys.getprofile())
         """memray would end a profiler of the job's own, so a capture is refused while one runs."""
         self.announced = False
+        self._is_measured = True
         self._worker = -1
         self._returned = GAP
 
@@ -55,7 +56,8 @@ class Iteration:
         self.announced, self.waiting_since, self._returned = True, None, GAP
         if new_workers and self.workers:
             pids = [process.pid for process in self.workers]
-            channel.send("workers", loader=self.number, pids=pids, samples=loaders.epoch_samples(iterator))
+            channel.send("workers", loader=self.number, pids=pids)
+            self._is_measured = False
 
     def asked(self, iterator: Any) -> None:
         try:
@@ -64,6 +66,9 @@ class Iteration:
             while at_next_batch:
                 at_next_batch.pop(0)()
             if self.workers and channel.on:
+                if not self._is_measured:  # not in `announce`, where the sampler has yet to start
+                    self._is_measured = True
+                    channel.send("samples", loader=self.number, samples=loaders.epoch_samples(iterator))
                 task = iterator._task_info.get(iterator._rcvd_idx)
                 self._worker = task[0] if task and getattr(iterator, "_in_order", True) else -1
             self.thread, self.profiler = threading.get_ident(), type(sys.getprofile())
