@@ -92,6 +92,8 @@ def test_verification():
     assert verify(other, again=outcome(digests=range(2, 302))) == "unverifiable"
     assert verify(outcome("pack-lists", digests=[None] * 300)) == "unverifiable"
     assert verify(other, baseline=outcome(moved=["/data/a.zip"])) == "corrected"
+    still_shared = outcome("trim-heap", digests=range(1, 301), moved=["/data/a.zip"])
+    assert verify(still_shared, baseline=outcome(moved=["/data/a.zip"])) == "unverifiable"
 
 
 def test_a_fix_for_a_shared_file_that_reads_something_else_is_not_a_correction():

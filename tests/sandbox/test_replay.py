@@ -66,13 +66,30 @@ def test_a_stored_run_is_replayed_only_with_consent_and_its_files_stay(ended, tm
     assert contents(ended.folder) == before
 
 
+def test_no_pass_is_charged_for_a_chance_garbage_collection(tmp_path):
+    source = """
+    import gc
+
+    def collecting(samples):
+        gc.collect()
+        return samples
+
+    def build():
+        return DataLoader(range(1000), num_workers=2, collate_fn=collecting)
+    """
+    write_script(tmp_path, source)
+    trial = tried("--factory", "train:build", *QUICK, "--yes", cwd=tmp_path)
+    assert [each["worker_private_bytes"] < 20 * 2**20 for each in trial["variants"]] == [True, True]
+
+
 def test_a_refused_write_names_its_path_and_scratch_allows_it(ended, tmp_path):
     options = {"cwd": ended.folder, "env": os.environ | {"ELSEWHERE": str(tmp_path)}}
     last = refused(*QUICK, "train.py", **options).splitlines()[-1]
     assert f"write to {tmp_path}/cache" in last and f"--scratch {tmp_path}" in last
     assert not (tmp_path / "cache").exists()
     done = cli("try", *QUICK, "--scratch", tmp_path, "--", sys.executable, "train.py", **options)
-    assert done.returncode == 0 and "identical" in done.stdout and "replaying: cd" in done.stderr
+    assert done.returncode == 0 and "identical" in done.stdout and "to replay: cd" in done.stderr
+    assert "loader 0, over range with 0 workers. --loader N" in " ".join(done.stdout.split())
     assert (tmp_path / "cache").exists()
 
 

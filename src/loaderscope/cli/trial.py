@@ -64,6 +64,8 @@ def command(
         rank=rank or 0,
     )
     given = target or []
+    if "--" not in sys.argv and _ends_in_a_fix(given):
+        raise UsageError(f"{given[-1]} is a fix. Write it like `loaderscope try --fix {given[-1]}`.")
     if factory is not None and given:
         raise UsageError("Name a run, a command or --factory, but only one of them.")
     if factory is not None:
@@ -82,6 +84,15 @@ def command(
         output.as_json(result.as_json(trial))
     else:
         _show(trial)
+
+
+def _ends_in_a_fix(given: list[str]) -> bool:
+    """As in `try pack-lists` and `try RUN pack-lists`. A run or a script's argument may have a fix's name."""
+    from loaderscope.fixes.registry import CATALOGUE
+    from loaderscope.store import home
+
+    runs = [home.is_run(Path(word)) or home.is_run(home.runs_home() / word) for word in given]
+    return runs in ([False], [True, False]) and given[-1].partition("=")[0] in CATALOGUE
 
 
 def _try_on(subject: Subject, asked: Plan, yes: bool) -> tuple[Path, State]:
@@ -107,7 +118,7 @@ def _agreed(plan: Plan, *, yes: bool, stored: bool) -> Plan:
     from loaderscope.sandbox import protection, routes
 
     shield = routes.protection_of(plan)
-    say(f"calling {plan.command[-1]}" if plan.route == "factory" else f"replaying: {routes.as_typed(plan)}")
+    say(f"calling {plan.command[-1]}" if plan.route == "factory" else f"to replay: {routes.as_typed(plan)}")
     say(f"protection: {shield}; {protection.MEANINGS[shield]}.")
     if (stored or shield == "none") and not yes:
         if not sys.stdin.isatty():

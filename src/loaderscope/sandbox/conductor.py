@@ -50,6 +50,10 @@ class _Conductor:
             order = dataclasses.replace(order, batches=len(baseline.batches), seconds=2 * order.seconds)
         elif baseline.status == "timeout" and not baseline.batches and state["route"] == "snapshot":
             state["notes"].append("Another thread may have held a lock at the fork. A replay would not inherit it.")
+        if state["route"] == "replay" and baseline.loader:
+            tried = f"over {baseline.loader['dataset']} with {words.count(baseline.loader['workers'], 'worker')}"
+            number = self._session.plan.loader
+            state["notes"].append(storable(f"This is the script's loader {number}, {tried}. --loader N tries another."))
         if len(variants) == 1:
             self._choose_variants()
         for variant in variants[1:]:

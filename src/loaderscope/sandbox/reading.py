@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import itertools
 import os
 import time
@@ -72,6 +73,7 @@ def _prepare(original: Any, order: Order, names: Names, framework: str | None) -
     return loader, {
         "outcomes": outcomes,
         "snippet": snippet,
+        "dataset": type(loader.dataset).__name__,
         "workers": loader.num_workers,
         "forks": Target(loader.dataset, loader).start_method == "fork",
         "iterable": loader._dataset_kind != 0,
@@ -122,6 +124,8 @@ class _Reader:
     def read(self) -> None:
         order, began, first = self._order, time.monotonic(), 0.0
         seeding.seed_all(_SEED)
+        # A full collection copies tens of MiB in each worker, and would strike some passes and not others.
+        gc.freeze()
         digest = digests.of_samples if order.check and self._sampler is None else digests.of_batch
         try:
             for count, batch in enumerate(self._batches(), 1):

@@ -126,6 +126,7 @@ def _be_pass(wire: Wire, serve: Callable[[], None]) -> NoReturn:
     try:
         wire.close()
         family.rename_thread(b"loaderscope-run")  # its workers are no snapshots to its own collector
+        gc.freeze()
         gc.enable()
         serve()
         os._exit(0)

@@ -36,9 +36,11 @@ def verify(baseline: Outcome, variant: Outcome, rerun: Rerun) -> Data:
         return Data("unverifiable", "The unchanged loader gave no batch to compare with.")
     if sorted(baseline.digests[:count]) == sorted(variant.digests[:count]):
         return Data("reordered", "The same batches came in another order.")
+    if baseline.moved:  # its reads mix only by chance, so a rerun that agrees proves nothing
+        why = f"with or without the fix, workers share their position in {baseline.moved[0]}"
+        return Data("unverifiable", f"The batches differ, but {why}. Add reopen-files.")
     if not agree(baseline, rerun(baseline.order)):
-        shared = f" Its workers share their position in {baseline.moved[0]}." if baseline.moved else ""
-        return Data("unverifiable", f"The unchanged loader gives other batches each time, even when seeded.{shared}")
+        return Data("unverifiable", "The unchanged loader gives other batches each time, even when seeded.")
     if variant.loader["iterable"] or names_in(variant.order.fixes) & _REDRAWING:
         same = _same_samples(rerun(_check(baseline, [])), rerun(_check(baseline, variant.order.fixes)))
         if same:
