@@ -257,3 +257,13 @@ target.job_of(int(sys.argv[1]))
     with running(["sleep", 600], tmp_path) as other:
         result = subprocess.run([sys.executable, "-c", script, str(other.pid)], capture_output=True, text=True)
     assert "(sleep) belongs to root, so its memory is closed to you. Attach as that user." in result.stderr
+
+
+@pytest.mark.parametrize("typed", ["python", "env/python"])
+def test_the_interpreter_is_the_link_that_was_started_and_not_its_target(tmp_path, typed):
+    (tmp_path / "env").mkdir()
+    (tmp_path / "env/python").symlink_to(os.path.realpath(sys.executable))
+    options = {"cwd": tmp_path, "env": os.environ | {"PATH": str(tmp_path / "env")}, "stdin": subprocess.PIPE}
+    with subprocess.Popen([typed, "-c", "print(flush=True); open(0).read()"], stdout=subprocess.PIPE, **options) as job:
+        job.stdout.readline()
+        assert traits.interpreter(job.pid) == str(tmp_path / "env/python")

@@ -108,7 +108,7 @@ class Outside:
             process.rank = next(rank for rank in itertools.count() if rank not in taken)
             if taken:
                 self._recorder.gap("ranks", "No launcher named the ranks, so they are numbered as they were found.")
-        process.executable = traits.link(process.pid, "exe")
+        process.executable = traits.interpreter(process.pid)
         self._job.add_trainer(process)
 
 

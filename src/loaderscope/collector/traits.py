@@ -38,6 +38,14 @@ def link(pid: int, name: str) -> str | None:
     return None
 
 
+def interpreter(pid: int) -> str | None:
+    """The path that it was started by. The kernel resolves links, which leads out of a virtual environment."""
+    resolved, typed = link(pid, "exe"), command(pid)[0]
+    folders = [""] if os.sep in typed else procfs.environment(pid).get("PATH", "").split(os.pathsep)
+    paths = (os.path.abspath(os.path.join(link(pid, "cwd") or "", folder, typed)) for folder in folders)
+    return next((path for path in paths if os.path.realpath(path) == resolved), resolved)
+
+
 def has_torch(pid: int) -> bool:
     return b"/libtorch_python." in procfs.read(f"/proc/{pid}/maps")
 
