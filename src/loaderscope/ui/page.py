@@ -68,9 +68,7 @@ class Page:
             theme_config={mode: config | _COMMON for mode, config in _THEME.items()},
             sx=_NO_APP_BAR,
         )
-        # It follows one flag for the whole server. Each viewer's event would update every page, and keep it alive.
-        with edit_readonly(self.view):
-            self.view.busy = False
+        _ignore_busy(self.view)
         self._is_drawn, self._turn = False, 0
         self._update()
         pn.state.onload(self._drawn)
@@ -170,6 +168,15 @@ _WAITING = tag(
     tag("pre", "loaderscope demo"),
     class_="empty",
 )
+
+
+def _ignore_busy(view: Any) -> None:
+    """A page follows one flag for the whole server, so that each viewer's event would update every other page."""
+    with edit_readonly(view):
+        view.busy = False  # it was a reference up to panel-material-ui 0.16, and has had a watcher since
+    while getattr(view, "_busy_watchers", None):
+        pn.state.param.unwatch(view._busy_watchers.pop())
+    view._watch_busy = lambda: None
 
 
 def _labels(runs: list[Path]) -> dict[str, Path]:
