@@ -126,6 +126,8 @@ def folders(tmp_path_factory):
         ("run --fail-on leek -- true", 2, "worker-leak"),
         ("run --fix tidy -- true", 2, "pack-lists"),
         ("run --colour -- true", 2, "--colour"),
+        ("try pack-lists", 2, "--fix pack-lists"),
+        ("try done workers=2", 2, "--fix workers=2"),
         ("report other", 1, "is not a run"),
         ("report nowhere", 1, "loaderscope list"),
         ("report newer", 1, "Upgrade loaderscope"),

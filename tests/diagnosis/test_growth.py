@@ -101,6 +101,18 @@ def test_near_limit_ranks_below_its_cause_and_has_a_forecast(tmp_path):
     assert causes.index("main-leak") < causes.index("near-limit")
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_leak_levels_off_where_its_first_epoch_will_end_and_names_its_loader(tmp_path, shuffle):
+    source = script("ctypes.memset(libc.malloc(80_000), 1, 80_000)", before=f"{MALLOC}\nlist(DataLoader(range(2)))")
+    source = source.replace("10**7", "40_000").replace("batch_size=4", f"batch_size=4, shuffle={shuffle}")
+    with Job(tmp_path, source, options=["--memory-limit", "8GiB"]) as job:
+        finding = job.finding("worker-leak")
+        memory = job.report()["memory"]
+    assert memory["seconds_to_limit"] is None
+    assert memory["plateau_bytes"] == pytest.approx(40_000 * 80_000, rel=0.3)
+    assert "This is loader 1, made at train.py:" in finding.summary and "--loader 1`" in finding.outlook
+
+
 def test_a_healthy_job_with_every_look_alike_is_quiet(tmp_path):
     """A warm-up, a bounded cache that is still filling, a sawtooth, a big shared array and a pause."""
     source = script(

@@ -107,6 +107,13 @@ def test_one_jump_in_a_leak_leaves_the_true_time_within_the_range(seed, when, ju
     assert outlook.soonest < (LIMIT - GIB - (600 + jump) * MIB) / (10 * MIB) < outlook.latest
 
 
+def test_critical_gives_way_once_the_forecast_has_stayed_calm():
+    history = play(lambda share: min(share, 0.1) * 150 * GIB + share * 4 * GIB, 600, 0)
+    severities = [findings[0].severity for findings, _ in history if findings]
+    changes = [severity for severity, _ in itertools.groupby(severities)]
+    assert (changes[0], changes[-1], changes.count("critical")) == ("critical", "warning", 1)
+
+
 def test_a_leak_that_sets_in_after_a_day_is_found_within_a_quarter_of_an_hour():
     *_, (findings, outlook) = play(lambda share: max(0, share * 86_400 - 85_500) * MIB, 86_400, 0, steps=2880)
     assert warnings(findings) == ["main-leak"]

@@ -41,6 +41,20 @@ def text_of(fragment):
     return " ".join(re.sub(r"<[^>]+>", " ", fragment).split())
 
 
+def test_workers_that_restart_each_epoch_keep_their_seats_as_more_arrive(tmp_path):
+    (node,), run, scope = made(tmp_path, 300, 2, restart=60)
+    shown = scene.latest(scope)
+    assert [len(seat.processes) for seat in scope.seats()] == [5, 5, 1] and shown.marks.counts["restart"] == 4
+    picture = shown.pictures["workers"]
+    assert np.allclose(lines(picture)["worker 0"], node.private(picture.time[:, None])[:, 0], rtol=1e-5)
+    described = {"kind": "process", "time": END, "pid": 9, "role": "worker", "rank": 0, "loader": 0, "hooked": True}
+    with open(node.path / "events.jsonl", "a") as events:
+        events.writelines(json.dumps(described | {"process": key, "worker": 0}) + "\n" for key in (1, 99))
+    run.refresh()
+    first, *_, last = scope.seats()[0].processes
+    assert (first.ended, last.key) == (END - 240, 99), "a late description revives nobody"
+
+
 def test_a_restarted_worker_keeps_its_line_and_its_colour(tmp_path):
     (node,), _, scope = made(tmp_path, 300, 2)
     shown = scene.latest(scope)

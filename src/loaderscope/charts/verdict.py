@@ -7,7 +7,7 @@ import re
 from markupsafe import Markup
 
 from loaderscope.charts.markup import button, join, notice, sentence, tag
-from loaderscope.diagnosis.finding import Finding
+from loaderscope.diagnosis.finding import Finding, trial_command
 from loaderscope.fixes.registry import CATALOGUE
 from loaderscope.store import requests
 from loaderscope.store.reader import RunFolder
@@ -29,7 +29,7 @@ def status_badge(status: str) -> Markup:
 
 def verdict(run: RunFolder, findings: list[Finding], *, interactive: bool) -> Markup:
     """`interactive` folds the evidence away and offers buttons, as the page wants. A report spells all out."""
-    cards = [_card(each, interactive, is_first=index == 0) for index, each in enumerate(findings[:_MOST])]
+    cards = [_card(each, run, interactive, is_first=index == 0) for index, each in enumerate(findings[:_MOST])]
     if interactive and len(cards) > _IN_SIGHT:
         cards[2:] = [tag("details", tag("summary", f"{len(cards) - 2} more findings"), *cards[2:], class_="more")]
     if all(finding.severity == "note" for finding in findings):
@@ -58,14 +58,14 @@ def _without_warnings(run: RunFolder) -> Markup:
     return tag("div", tag("strong", "Nothing found wrong so far."), watching, class_="notice good")
 
 
-def _card(finding: Finding, interactive: bool, *, is_first: bool) -> Markup:
+def _card(finding: Finding, run: RunFolder, interactive: bool, *, is_first: bool) -> Markup:
     headline, *rest = _FIRST_SENTENCE.split(finding.summary, maxsplit=1)
     cause = tag("span", finding.cause, class_="badge", title=f"Severity: {finding.severity}")
     head = join([tag("strong", sentence(headline)), " ", cause])
     story = tag("p", sentence(" ".join([*rest, finding.outlook or ""]).strip()))
     evidence = tag("ul", *(tag("li", sentence(line)) for line in finding.evidence))
     if not interactive:
-        body = [tag("p", head, class_="headline"), story, evidence, _fixes_in_words(finding)]
+        body = [tag("p", head, class_="headline"), story, evidence, _fixes_in_words(finding, run)]
     elif is_first:
         folded = tag("details", tag("summary", "Evidence"), evidence) if finding.evidence else None
         body = [tag("div", tag("p", head, class_="headline"), story, folded), _buttons(finding)]
@@ -83,9 +83,8 @@ def _title(fix: str) -> str:
     return entry.title[0].lower() + entry.title[1:]
 
 
-def _fixes_in_words(finding: Finding) -> Markup:
-    fixes = [join([" ", tag("code", f"loaderscope try --fix {fix}")]) for fix in finding.fixes]
-    return tag("p", tag("b", "Try:"), *fixes) if fixes else Markup()
+def _fixes_in_words(finding: Finding, run: RunFolder) -> Markup:
+    return tag("p", tag("b", "Try: "), tag("code", trial_command(finding, run.argument))) if finding.fixes else Markup()
 
 
 def _buttons(finding: Finding) -> Markup:

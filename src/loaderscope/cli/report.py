@@ -10,6 +10,7 @@ import typer
 
 from loaderscope import words
 from loaderscope.cli import output
+from loaderscope.diagnosis.finding import from_json, trial_command
 
 _COLOURS = {"critical": "bold red", "warning": "bold yellow", "note": "bold"}
 _MOST_ROWS = 24
@@ -41,7 +42,9 @@ def command(
         attached = any(node.info["mode"] == "attach" for node in folder.nodes)
         if not document["findings"]:
             output.line()
-            if attached or document["loaders"]:
+            if document["status"] not in ("running", "finished") and document["loaders"]:
+                output.line("Nothing was found wrong with its loaders. The job's own output may say how it ended.")
+            elif attached or document["loaders"]:
                 output.line("Nothing was found from outside." if attached else "Nothing was found wrong.", "green")
             else:
                 output.line(str(requests.no_loader_yet(folder)))
@@ -61,22 +64,24 @@ def print_findings(findings: list[dict[str, Any]], target: str = "") -> None:
         if finding["outlook"]:
             output.line(finding["outlook"], indent=2)
         if finding["fixes"]:
-            options = " ".join(f"--fix {shlex.quote(fix)}" for fix in finding["fixes"])
-            options += "".join(f" --{name} {finding[name]}" for name in ("rank", "loader") if finding[name])
-            output.line(f"  Try: loaderscope try {options} {target}".rstrip())
+            output.line(f"  Try: {trial_command(from_json(finding), target)}")
 
 
 def _print_figures(document: dict[str, Any]) -> None:
     memory = document["memory"]
     total, limit, rss = (words.size(memory[f"{name}_bytes"]) for name in ("peak_total", "limit", "peak_summed_rss"))
     output.line()
-    output.line(f"Peak total {total} of a limit of {limit}. Summed RSS, as htop shows it, peaked at {rss}.")
+    if memory["peak_summed_rss_bytes"] is None:
+        output.line("No memory has been sampled.")
+    else:
+        output.line(f"Peak total {total} of a limit of {limit}. Summed RSS, as htop shows it, peaked at {rss}.")
     if document["loaders"]:
         output.line()
         headings = ["Rank", "Loader", "Dataset", "Made at", "Workers", "Batches", "Waiting", "Wait p50", "p95", "p99"]
         _table(headings, [_loader_row(loader) for loader in document["loaders"]])
-    output.line()
-    _table(["Host", "Rank", "Process", "Starts", "Peak private", "Peak RSS"], _process_rows(document["processes"]))
+    if document["processes"]:
+        output.line()
+        _table(["Host", "Rank", "Process", "Starts", "Peak private", "Peak RSS"], _process_rows(document["processes"]))
     output.line()
     for what, why in list(dict.fromkeys((gap["what"], gap["why"]) for gap in document["gaps"]))[:_MOST_ROWS]:
         output.line(f"Not measured ({what}): {why}", "dim")

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import shlex
 from pathlib import Path
 
 from loaderscope import words
 from loaderscope.diagnosis.review import findings_of
-from loaderscope.store import home, requests
+from loaderscope.store import requests
 from loaderscope.store.reader import RunFolder
 
 _MOST_FINDINGS = 3
@@ -29,13 +28,12 @@ def closing_lines(node_folder: Path) -> tuple[list[str], set[str]]:
         peak, limit = words.size(end["peak_total"]), words.size(node.latest.get("limit", {}).get("bytes"))
         batches = f" {words.count(end['batches'] or 0, 'batch')} from {words.count(len(node.loaders), 'loader')}."
         took = words.duration(max(0, end["time"] - node.info["started"]))
-        lines = [f"{node.status} after {took}. Peak memory {peak} of {limit}.{batches * bool(node.loaders)}"]
+        memory = "" if end["peak_total"] is None else f" Peak memory {peak} of {limit}."
+        lines = [f"{node.status} after {took}.{memory}{batches * bool(node.loaders)}"]
         if not node.loaders and "batches" not in node.gaps:
             lines.append(str(requests.no_loader_yet(run)))
         elif not findings:
-            lines.append("nothing was found wrong.")
+            lines.append("nothing was found wrong" + ("." if node.status == "finished" else " with its loaders."))
     lines += [finding.one_line() for finding in (warnings or findings)[:_MOST_FINDINGS]]
-    name = shlex.quote(run.name if run.path.parent == home.runs_home().resolve() else str(run.path))
-    return [*lines, f"more with `loaderscope report {name}` or `loaderscope serve {name}`."], {
-        w.cause for w in warnings
-    }
+    lines.append(f"more with `loaderscope report {run.argument}` or `loaderscope serve {run.argument}`.")
+    return lines, {warning.cause for warning in warnings}

@@ -92,6 +92,12 @@ class Member:
     def name(self) -> str:
         return {"worker": f"worker {self.worker}", "trainer": "the trainer"}.get(self.role, f"process {self.pid}")
 
+    @property
+    def flame_command(self) -> str:
+        whose = (("loader", self.loader and self.loader.number), ("rank", self.rank))
+        options = "".join(f" --{name} {number}" for name, number in whose if number)
+        return f"loaderscope flame {f'--worker {self.worker}' if self.role == 'worker' else '--trainer'}{options}"
+
     def add_row(self, row: ProcessRow) -> None:
         self.rows.add(row)
         if not self.recent or row.time >= self.recent[-1].time + RECENT_SECONDS / 30:
@@ -193,6 +199,8 @@ class Evidence:
     deaths: list[Death] = field(default_factory=list)
     standing: dict[Any, Finding] = field(default_factory=dict)
     """The findings so far, by subject."""
+    critical_at: dict[Any, float] = field(default_factory=dict)
+    """When a rule last called a standing finding critical."""
 
     @property
     def last(self) -> NodeRow:

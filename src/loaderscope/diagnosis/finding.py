@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import html
 import re
+import shlex
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,6 +76,13 @@ def from_json(stored: dict[str, Any]) -> Finding:
     fields = {field.name: stored[field.name] for field in dataclasses.fields(Finding)}
     fields.update(evidence=tuple(stored["evidence"]), fixes=tuple(stored["fixes"]))
     return Finding(**fields)
+
+
+def trial_command(finding: Finding, run: str) -> str:
+    """`run` is what `loaderscope try` needs to reach the job, already quoted."""
+    fixes = [f"--fix {shlex.quote(fix)}" for fix in finding.fixes]
+    whose = [f"--{name} {number}" for name, number in (("rank", finding.rank), ("loader", finding.loader)) if number]
+    return " ".join(["loaderscope try", *fixes, *whose, run]).rstrip()
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:

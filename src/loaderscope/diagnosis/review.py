@@ -23,13 +23,25 @@ def findings_of(run: RunFolder, *, merged: bool = True) -> list[Finding]:
 
 
 def _of_node(node: NodeFolder) -> list[Finding]:
-    found = [finding.from_json(stored) for stored in node.latest.get("findings", {}).get("findings", ())]
+    found = [
+        _with_loader(finding.from_json(each), node) for each in node.latest.get("findings", {}).get("findings", ())
+    ]
     causes = {each.cause for each in found}
     if node.status == "lost" and "end" not in node.latest and "worker-killed" not in causes:
         from loaderscope.diagnosis import postmortem
 
         found += [each for each in postmortem.vanished(node) if each.cause not in causes]
     return found
+
+
+def _with_loader(found: Finding, node: NodeFolder) -> Finding:
+    """Where a rank has several loaders, "worker 0" could be any one's."""
+    loaders = {loader["number"]: loader for loader in node.loaders.values() if loader["rank"] == found.rank}
+    if len(loaders) < 2 or found.loader not in loaders:
+        return found
+    site = loaders[found.loader]["created_at"]
+    which = f"This is loader {found.loader}" + (f", made at {site}." if site else ".")
+    return dataclasses.replace(found, summary=f"{found.summary} {which}")
 
 
 def _placed(found: Finding, node: NodeFolder) -> Finding:

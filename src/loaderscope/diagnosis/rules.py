@@ -42,6 +42,7 @@ RULES = (
     speed.starved,
 )
 _MOST_FINDINGS = 64
+_CALM_SECONDS = 30
 
 
 def judge(evidence: Evidence) -> tuple[list[Finding], list[Probe], Forecast]:
@@ -55,11 +56,14 @@ def judge(evidence: Evidence) -> tuple[list[Finding], list[Probe], Forecast]:
                 drivers.append(said)
             else:
                 _take(evidence, said)
+    evidence.critical_at = {subject: at for subject, at in evidence.critical_at.items() if subject in evidence.standing}
     return finding.ranked(list(evidence.standing.values())), probes, forecast(drivers, evidence.last)
 
 
 def _take(evidence: Evidence, verdict: Verdict) -> None:
     before, found = evidence.standing.get(verdict.subject), verdict.finding
+    if found is not None and found.severity == "critical":
+        evidence.critical_at[verdict.subject] = evidence.now
     if found is None:
         evidence.standing.pop(verdict.subject, None)
     elif before is None or before.cause != found.cause:
@@ -70,6 +74,7 @@ def _take(evidence: Evidence, verdict: Verdict) -> None:
     elif found.culprit is not None or before.culprit is None or found.severity == "note":
         # A forecast that hovers around the threshold must not toggle the severity.
         stays_critical = (before.severity, found.severity) == ("critical", "warning")
+        stays_critical &= evidence.now < evidence.critical_at.get(verdict.subject, 0) + _CALM_SECONDS
         evidence.standing[verdict.subject] = (
             dataclasses.replace(found, severity="critical") if stays_critical else found
         )

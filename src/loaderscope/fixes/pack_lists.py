@@ -53,8 +53,9 @@ class PackLists(Fix):
             matches = {container.path for container in found if container.is_called(name)}
             if not matches and not any(container.is_called(name) for container in packed):
                 known = words.listing([container.path for container in found], 5)
-                remedy = f"Name one of these: {known}." if known else "Leave the name out."
-                raise UsageError(f"The dataset has no large container named {name!r}. {remedy}")
+                remedy = f"Name one of these: {known}." if known else "It needs no packing."
+                dataset = type(self.target.dataset).__name__
+                raise UsageError(f"The dataset {dataset} has no large container named {name!r}. {remedy}")
             named |= matches
         return named
 

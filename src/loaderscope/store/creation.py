@@ -74,14 +74,12 @@ def _claim(run: Path, job: str | None) -> bool:
     while job and (run / "nodes").is_dir() and not home.is_run(run) and time.monotonic() < deadline:
         time.sleep(0.05)
     if not home.is_run(run):
-        raise LoaderscopeError(f"{run} is not empty and is not a run. Name a new or empty folder with --out.")
+        raise LoaderscopeError(f"{run} is not empty and is not a run. Record in a new or empty folder.")
     if not _can_join(run, job):
         whose = " of another job" if (files.read_object(run, home.RUN_FILE) or {}).get("job") != job else ""
         is_distributed = whose and job and not job.startswith(ACROSS_HOSTS)
         hint = " Nodes of one job must name the same script and rendezvous." if is_distributed else ""
-        raise LoaderscopeError(
-            f"{run} already holds a run{whose}. Name a new folder with --out, or delete this one.{hint}"
-        )
+        raise LoaderscopeError(f"{run} already holds a run{whose}. Record in a new folder, or delete this one.{hint}")
     return False
 
 

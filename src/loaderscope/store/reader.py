@@ -200,6 +200,11 @@ class RunFolder:
         return next(status for status in ("running", "killed", "failed", "lost", "finished") if status in statuses)
 
     @property
+    def argument(self) -> str:
+        """What names this run on a command line."""
+        return shlex.quote(self.name if self.path.parent == home.runs_home().resolve() else str(self.path))
+
+    @property
     def command(self) -> str:
         """The job's command line, with secrets masked."""
         return shlex.join(secrets.mask_command(self.nodes[0].info["command"][:256])) if self.nodes else ""

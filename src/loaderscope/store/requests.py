@@ -56,6 +56,9 @@ def ask(
     return wait(node, send(node, action, process, **arguments), timeout)
 
 
+_USE_WATCH = "If the job runs with `python -I`, call `loaderscope.watch()` in the script."
+
+
 def no_loader_yet(run: RunFolder) -> LoaderscopeError:
     if all(node.info["mode"] == "attach" for node in run.nodes) and run.nodes:
         return LoaderscopeError(
@@ -63,10 +66,9 @@ def no_loader_yet(run: RunFolder) -> LoaderscopeError:
             "Start the job with `loaderscope run`."
         )
     when = "has started" if run.status == "running" else "started"
-    return LoaderscopeError(
-        f'No DataLoader {when} in run "{run.name}"{" yet" * (run.status == "running")}. '
-        "If the job runs with `python -I`, call `loaderscope.watch()` in the script."
-    )
+    is_watched = any(node.info["mode"] == "watch" for node in run.nodes)
+    remedy = "Iterate one while it is watched." if is_watched else _USE_WATCH
+    return LoaderscopeError(f'No DataLoader {when} in run "{run.name}"{" yet" * (run.status == "running")}. ' + remedy)
 
 
 def find_process(
@@ -93,7 +95,8 @@ def find_process(
     live = [(node, process) for node, process in live if process.role == "worker"]
     if not live:
         raise LoaderscopeError("No worker is running now. With num_workers=0 or between epochs, choose the trainer.")
-    return _narrow(_narrow(live, "loader", loader), "worker", worker)[-1]
+    live = live if loader is None else _narrow(live, "loader", loader)
+    return _narrow(_narrow(live, "worker", worker), "loader", loader)[-1]
 
 
 def _narrow(

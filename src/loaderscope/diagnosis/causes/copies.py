@@ -136,7 +136,7 @@ def _suspected(loader: Loader, worker: Member) -> Finding:
         f"{copied} that {worker.name} inherited has become private, without adding to its size.",
         "Garbage collection, or a leak into heap that the trainer had freed, would look the same.",
     ]
-    settle = f"`loaderscope flame --worker {worker.worker}` tells them apart: copying allocates nothing."
+    settle = f"`{worker.flame_command}` tells them apart: copying allocates nothing."
     if not worker.seen_inside:
         settle = _NEEDS_HOOK
     outlook = f"It cannot exceed the {words.size(worker.last.inherited)} that each still shares. {settle}"

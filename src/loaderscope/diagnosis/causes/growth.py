@@ -161,7 +161,6 @@ def _explain(
     fixes: tuple[str, ...] = (
         ("recycle-workers",) if loader and member.seen_inside and not loader.settings["iterable"] else ()
     )
-    flame = f"`loaderscope flame {'--trainer' if loader is None else f'--worker {member.worker}'}`"
     if pile is None and heap.free > 0.5 and not heap.used > 0.35:
         pile = max(piles, key=lambda each: (each.holder["tensors"] > 0, each.added_items), default=None)
         pile = pile if pile and pile.added_items else None
@@ -182,13 +181,13 @@ def _explain(
     elif max(words.known(share) or 0 for share in (heap.used, heap.arrow, heap.python)) > 0.5:
         cause, summary = "leak", f"{who} allocates {pace} that it does not free."
         facts.append("No container that the census reached accounts for it, so native code may hold it.")
-        expected += f" {flame} shows the line that allocates it."
+        expected += f" `{member.flame_command}` shows the line that allocates it."
     elif not member.seen_inside:
         cause, summary = "unexplained-growth", f"{who} grows by {pace}: a leak, or freed memory that malloc keeps."
         expected += " From outside these look alike. Start the job with `loaderscope run` to tell them apart."
     else:
         cause, summary = "unexplained-growth", f"{who} grows by {pace}, and no allocator or container accounts for it."
-        expected += f" Next, run {flame[:-1]} --native`, which also sees memory that is mapped directly."
+        expected += f" Next, run `{member.flame_command} --native`, which also sees memory that is mapped directly."
     cause = cause if cause != "leak" else "main-leak" if loader is None else "worker-leak"
     facts += [pile.sentence()] if pile else []
     number = loader.number if loader else None
