@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import os
 import time
 from pathlib import Path
 
@@ -13,6 +14,10 @@ from torch.utils.data import DataLoader
 def private_bytes(pid):
     lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("Private_Dirty"))
+
+
+def stolen_seconds():
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
 def main(workers, batches, step_seconds, leak, wait, traceml):
@@ -32,6 +37,7 @@ def main(workers, batches, step_seconds, leak, wait, traceml):
     while wait and not Path("go").exists():
         next(iterator)
         time.sleep(step_seconds)
+    stolen = stolen_seconds()
     first_batch, cpu, wall = time.time(), time.process_time(), time.perf_counter()
     for _ in range(batches):
         next(iterator)
@@ -44,6 +50,7 @@ def main(workers, batches, step_seconds, leak, wait, traceml):
         "first_batch": first_batch,
         "cpu": (time.process_time() - cpu) / batches,
         "rate": batches / (time.perf_counter() - wall),
+        "stolen": (stolen_seconds() - stolen) / (time.perf_counter() - wall),
         "worker_private": max((private_bytes(each.pid) for each in torch.multiprocessing.active_children()), default=0),
     }
     del iterator

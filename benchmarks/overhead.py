@@ -22,6 +22,7 @@ from support.viewers import Viewer
 JOB = str(Path(__file__).with_name("loop_job.py"))
 PEER = Path(__file__).parents[1] / ".venv-traceml"
 ROUNDS = 7
+MOST_STOLEN, MOST_ATTEMPTS = 0.005, 3
 # traceml can listen on every interface, so it runs where there is only loopback.
 LOOPBACK_UP = (
     "import fcntl, os, socket, struct, sys;"
@@ -73,12 +74,20 @@ def measure(tool, *arguments):
     return figures | {"start": figures["first_batch"] - began, "exit": ended - figures["done"]}
 
 
+def measure_undisturbed(tool, *arguments):
+    """On a virtual machine, a run from which the host took CPU time is repeated. The least disturbed one counts."""
+    runs = [measure(tool, *arguments)]
+    while runs[-1]["stolen"] > MOST_STOLEN and len(runs) < MOST_ATTEMPTS:
+        runs.append(measure(tool, *arguments))
+    return min(runs, key=lambda figures: figures["stolen"])
+
+
 def paired(tools, *arguments, rounds=ROUNDS):
     """For each tool, pairs of (bare, tool) from the same round. Which goes first rotates."""
     names, pairs = ["bare", *tools], {tool: [] for tool in tools}
     for number in range(rounds):
-        first = number % len(names)
-        figures = {name: measure(name.removesuffix(" again"), *arguments) for name in names[first:] + names[:first]}
+        order = names[number % len(names) :] + names[: number % len(names)]
+        figures = {name: measure_undisturbed(name.removesuffix(" again"), *arguments) for name in order}
         for tool in tools:
             pairs[tool].append((figures["bare"], figures[tool]))
     return pairs
@@ -91,6 +100,7 @@ def added(pairs, figure, scale=1.0):
 def show_throughput(title, pairs_by_tool):
     for tool, pairs in pairs_by_tool.items():
         show(f"throughput against bare, {title}, {tool}", [it["rate"] / bare["rate"] for bare, it in pairs], "×", 3)
+        show("  stolen by the host", [100 * run["stolen"] for pair in pairs for run in pair], "% of a core", 1)
 
 
 def hot(tool="ours", batches=100_000, rounds=ROUNDS):
