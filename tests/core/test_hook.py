@@ -199,6 +199,22 @@ def test_a_mismatch_turns_the_hook_off_with_one_warning(tmp_path, sabotage):
     assert "batches" in RunFolder(tmp_path / "run").nodes[0].gaps
 
 
+def test_a_fixed_loader_keeps_its_line_and_its_replaced_workers(tmp_path):
+    script = """
+    import loaderscope
+    fixed = loaderscope.fix(DataLoader(range(40), num_workers=1), "recycle-workers=4")
+    for step, _ in enumerate(fixed):
+        if step == 1:
+            list(DataLoader(range(2), num_workers=1))
+    """
+    with Job(tmp_path, script) as job:
+        assert job.finish() == 0
+    report, lines = job.report(), (tmp_path / "train.py").read_text().splitlines()
+    workers = [process["loader"] for process in report["processes"] if process["role"] == "worker"]
+    assert workers.count(1) == 1 and workers.count(0) > 4
+    assert "loaderscope.fix" in lines[int(report["loaders"][0]["created_at"].split(":")[1]) - 1]
+
+
 def test_watch_twice_is_one_run_and_stop_restores_torch(tmp_path):
     script = """
     import loaderscope, psutil

@@ -114,4 +114,4 @@ def test_a_job_is_fixed_in_place_with_one_line_per_fix(capsys):
 
 def test_a_name_that_only_another_loader_has_does_not_stop_the_job(capsys):
     automatic.apply_in_place(loader_over(Holder()), "pack-lists=dataset.annotations")
-    assert "Skipped. The dataset has no large container" in capsys.readouterr().err
+    assert "Skipped. The dataset Holder has no large container" in capsys.readouterr().err

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from loaderscope import words
+from loaderscope.census import origins
 from loaderscope.errors import UsageError
 from loaderscope.fixes.base import Change, NotApplicable, Target, Writes, warn
 from loaderscope.fixes.loaders import inner_loader, rebuild
@@ -52,6 +53,7 @@ def fix(loader: _Subject, /, *fixes: str) -> _Subject:
     specs = parse(",".join(fixes))
     if inner_loader(loader) is not None:
         loader = rebuild(loader)
+        origins.note(inner_loader(loader))
     elif not (hasattr(loader, "__getitem__") or hasattr(loader, "__iter__")) or isinstance(loader, str | bytes | type):
         raise UsageError(f"A {type(loader).__name__} cannot be fixed. Pass a DataLoader or a dataset first.")
     elif needy := [str(spec) for spec in specs if spec.entry.needs_loader]:

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from loaderscope.fixes import random_state
 from loaderscope.fixes.base import default_start_method
+from loaderscope.records import TICKET
 
 _WORKER_LOOP = ("torch.utils.data._utils.worker", "_worker_loop")
 # Where these are among the worker loop's arguments.
@@ -105,6 +106,9 @@ class _Relay:
 
     def __init__(self, context: Any, target: Any, args: tuple[Any, ...], policy: Policy) -> None:
         self._context, self._target, self._args, self._policy = context, target, args, policy
+        # By the time a successor starts, the ticket may be another loader's.
+        inherited = multiprocessing.current_process()._config  # type: ignore[attr-defined]
+        self._ticket = {TICKET: inherited[TICKET]} if TICKET in inherited else {}
         self._legs: list[_Leg] = []
         self._sent = 0
         self._first_size: int | None = None
@@ -126,6 +130,7 @@ class _Relay:
         args = list(self._args)
         args[_TASKS] = _Inbox(self._args, predecessor, successor, released)
         process = self._context.Process(target=self._target, args=args, daemon=True)
+        process._config.update(self._ticket)
         with successor:
             process.start()
         self._legs.append(_Leg(process, released, state))

@@ -11,10 +11,8 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
-from loaderscope.census import inspection
-from loaderscope.hook.guard import guarded
+from loaderscope.census import inspection, origins
 
-_FRAMEWORKS = {"transformers": "transformers", "lightning": "lightning", "pytorch_lightning": "lightning"}
 _COUNTABLE: tuple[type, ...] = (type(iter([])), type(iter(range(0))))
 
 
@@ -41,7 +39,6 @@ class Known:
     recipe: weakref.ref[Recipe] | None = None
 
 
-_origins: dict[int, tuple[weakref.ref[Any], str | None, str | None]] = {}
 _known: dict[tuple[str | None, int], tuple[object, Known]] = {}
 _numbers = itertools.count()
 
@@ -52,32 +49,9 @@ def forget() -> None:
     _numbers = itertools.count()
 
 
-@guarded
-def note_creation(loader: Any) -> None:
-    key = id(loader)
-    _origins[key] = (weakref.ref(loader, lambda _: _origins.pop(key, None)), *_origin(loader))
-
-
-def _origin(loader: Any) -> tuple[str | None, str | None]:
-    """The user's line that is running, and the framework between it and us."""
-    framework = None
-    frame: Any = sys._getframe(1)
-    constructors = {getattr(vars(cls).get("__init__"), "__code__", None) for cls in type(loader).__mro__}
-    while frame is not None:
-        code = frame.f_code
-        if inspection.is_user_file(code.co_filename) and code not in constructors:
-            return f"{os.path.basename(inspection.shown_file(code.co_filename))}:{frame.f_lineno}", framework
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        framework = _FRAMEWORKS.get(package, framework or ("accelerate" if package == "accelerate" else None))
-        frame = frame.f_back
-    return None, framework
-
-
 def recognise(loader: Any) -> Known:
     """A loader rebuilt at the same line over the same dataset is the same loader."""
-    if id(loader) not in _origins:
-        note_creation(loader)
-    _, site, framework = _origins[id(loader)]
+    site, framework = origins.of(loader)
     dataset = loader.dataset
     key = (site, id(dataset))
     if key not in _known:
@@ -85,7 +59,8 @@ def recognise(loader: Any) -> Known:
             watcher: object = weakref.ref(dataset, lambda _: _known.pop(key, None))
         except TypeError:  # a plain list
             watcher = None
-        _known[key] = (watcher, Known(next(_numbers), site, framework or _origin(loader)[1], weakref.ref(loader)))
+        framework = framework or origins.current(loader).framework
+        _known[key] = (watcher, Known(next(_numbers), site, framework, weakref.ref(loader)))
     known = _known[key][1]
     known.loader = weakref.ref(loader)
     return known

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from loaderscope import records
+from loaderscope.census import origins
 from loaderscope.hook import channel, fetching, guard, helper, loaders, trainer, worker
 from loaderscope.hook.actions import census, vitals  # noqa: F401 - so that forked workers need not import them
 from loaderscope.hook.site import _loaderscope_boot
@@ -68,11 +69,13 @@ def _wrap(owner: type, name: str, wrapper: Callable[[Any], Any]) -> None:
 
 
 def _setattr(original: Any) -> Any:
+    note_origin = guard.guarded(origins.note)
+
     # Unlike `__init__`, every subclass comes through here.
     def __setattr__(self: Any, attr: str, val: Any) -> None:
         original(self, attr, val)
         if attr == "dataset":
-            loaders.note_creation(self)
+            note_origin(self)
 
     return __setattr__
 

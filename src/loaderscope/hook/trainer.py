@@ -18,10 +18,9 @@ from loaderscope.census.survey import survey
 from loaderscope.census.walker import loader_roots
 from loaderscope.hook import channel, guard, helper, loaders
 from loaderscope.hook.guard import guarded
-from loaderscope.records import GAP
+from loaderscope.records import GAP, TICKET
 
 ATTRIBUTE = "_loaderscope"
-TICKET = "loaderscope_loader"
 _CENSUS_SECONDS = 0.08
 _CENSUS_SHARE = 0.002
 _pack_batch = records.BATCH_BODY.pack

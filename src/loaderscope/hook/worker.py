@@ -10,7 +10,8 @@ from types import FrameType
 from typing import Any
 
 from loaderscope.census import inspection
-from loaderscope.hook import channel, fetching, guard, helper, trainer
+from loaderscope.hook import channel, fetching, guard, helper
+from loaderscope.records import TICKET
 
 _begun = False
 
@@ -36,7 +37,7 @@ def begin(info: Any = None) -> None:
         return
     _begun = guard.is_worker = True
     info = info or sys.modules["torch.utils.data"].get_worker_info()
-    owner, loader, wants_digests = multiprocessing.current_process()._config.get(trainer.TICKET, (None, None, False))  # type: ignore[attr-defined]
+    owner, loader, wants_digests = multiprocessing.current_process()._config.get(TICKET, (None, None, False))  # type: ignore[attr-defined]
     inspection.note_tracing()
     fetching.wants_digests = wants_digests
     helper.start("worker", trainer=owner, loader=loader, worker=info.id)
