@@ -18,13 +18,22 @@ def slow(evidence: Evidence) -> Iterator[Verdict]:
         if len(started) < 2:
             continue
         # While the job runs, the last epoch's length says nothing yet.
-        judged, end = (started, started[-1].last_batch or 0) if evidence.ended else (started[:-1], started[-1].began)
+        judged = started if evidence.ended else started[:-1]
+        seconds = _whole_span(evidence, loader) if evidence.ended else started[-1].began - started[0].began
         lost = sum(_lost(loader, epoch) for epoch in judged)
-        share, each = lost / max(end - judged[0].began, lost, 1e-3), lost / len(judged)
+        share, each = lost / max(seconds, lost, 1e-3), lost / len(judged)
         if share >= _LEAST_SHARE and each >= _LEAST_SECONDS:
             yield Verdict(("start", loader.key), _finding(loader, len(started), each, share))
         elif share < _LEAST_SHARE / 2:
             yield Verdict(("start", loader.key), None)
+
+
+def _whole_span(evidence: Evidence, loader: Loader) -> float:
+    """With the epochs of the trainer's other loaders, which a validation loader's time is a share of too."""
+    epochs = [epoch for each in evidence.loaders if each.trainer is loader.trainer for epoch in each.epochs]
+    has_forgotten = loader.epoch_count > len(loader.epochs)
+    began = min(epoch.began for epoch in (loader.epochs if has_forgotten else epochs))
+    return max(epoch.last_batch or 0 for epoch in epochs) - began
 
 
 def _lost(loader: Loader, epoch: Epoch) -> float:
