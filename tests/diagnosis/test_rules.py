@@ -176,6 +176,28 @@ def test_a_look_at_one_batch_is_no_slow_start_and_a_long_epoch_withdraws_one():
     assert "slow-worker-start" not in warnings(rules.judge(evidence)[0])
 
 
+@pytest.mark.parametrize(("training", "said"), [(8, None), (0.5, "40% of the job's time")])
+def test_a_validation_loaders_start_is_a_share_of_the_whole_job(training, said):
+    evidence = starving(2, MIB, 1)
+    (train,), cycle = evidence.loaders, training + 2
+    validation = Loader(1, 1, 0, train.trainer, SETTINGS | {"persistent_workers": False})
+    for began in (0, cycle):
+        train.epochs.append(Epoch(began, False, batches=50, last_batch=began + training))
+        validation.epochs.append(Epoch(began + training, True, 1, batches=5, last_batch=began + cycle))
+    evidence.loaders, evidence.ended = [train, validation], True
+    found = [each.summary for each in rules.judge(evidence)[0] if each.cause == "slow-worker-start"]
+    assert [said in summary for summary in found] == [True] * bool(said)
+
+
+@pytest.mark.parametrize(("limit", "outlook"), [(1024, "That is close to its limit"), (65_536, "At this pace")])
+def test_descriptors_that_have_run_out_get_no_forecast(limit, outlook):
+    trainer = Member(0, 1, 0, "trainer", 0, hooked=True, descriptor_limit=limit)
+    for second in range(1, 11):
+        trainer.add_row(ProcessRow(second, 0, descriptors=100 * second, fetched=second))
+    (finding,) = rules.judge(Evidence(now=10, trainers=[trainer]))[0]
+    assert finding.cause == "fd-leak" and finding.outlook.startswith(outlook)
+
+
 def test_a_new_finding_is_never_crowded_out():
     evidence = starving(2, MIB, 1)
     evidence.standing = {key: Finding("page-cache", "note", None, "") for key in range(64)}

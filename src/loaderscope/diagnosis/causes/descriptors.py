@@ -12,6 +12,8 @@ from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.trend import Trend, points_of, trend
 
 _SUSPICIOUS, _LEAST = 24, 64
+_IMMINENT_SECONDS = 3
+_ERROR = '"Too many open files"'
 
 
 def _opened(member: Member) -> float:
@@ -50,15 +52,17 @@ def _finding(member: Member, moving: Trend) -> Finding:
     advice = "Close each one after use."
     if kind == "shared memory":
         advice = "Each tensor from a worker holds one for as long as it lives, so `.clone()` what you keep."
-    left = words.known((member.descriptor_limit - member.last.descriptors) / moving.rate) if moving.rate > 0 else None
+    limit = member.descriptor_limit
+    left = words.known((limit - member.last.descriptors) / moving.rate) if moving.rate > 0 else None
     outlook = advice
-    if left is not None:
+    if (left is not None and left < _IMMINENT_SECONDS) or member.last.descriptors >= 0.95 * limit:
+        # The last reading of a job that died of this looks so, and a forecast would be out of date.
+        left = 0
+        outlook = f"That is close to its limit of {limit:,.0f}, where it fails with {_ERROR}. {advice}"
+    elif left is not None:
         span = f"{words.duration(left / moving.doubt)} to {words.duration(left * moving.doubt)}"
-        outlook = (
-            f"At this pace it reaches its limit of {member.descriptor_limit:,.0f} "
-            f'in {span}, and fails with "Too many open files". {advice}'
-        )
-    summary = f"{held}, which `{pile.path}` holds." if pile else f"{held}."
+        outlook = f"At this pace it reaches its limit of {limit:,.0f} in {span}, and fails with {_ERROR}. {advice}"
+    summary = f"{held}. `{pile.path}` holds them." if pile else f"{held}."
     severity = "critical" if left is not None and left < 600 else "warning"
     culprit = pile.path if pile else kind if kind and kind.startswith("files") else None
     number = member.loader.number if member.loader else None
