@@ -123,6 +123,14 @@ def test_the_rank_with_a_finding_is_shown_and_listed_first(tmp_path):
     assert re.search(r"Time to limit \d+–\d+ min at this pace", text_of(tiles.tiles(scope)))
 
 
+def test_one_unread_total_does_not_hide_the_forecast(tmp_path):
+    *_, scope = made(tmp_path, live=True, findings=[leak_finding()])
+    rows = scope.node.read(records.NODE).copy()
+    rows["total"][-1] = rows["soonest"][-1] = np.nan
+    assert tiles.outlook(scope.node, rows).detail == "at this pace"
+    assert tiles.outlook(scope.node, rows[-1:]).detail == "the total or the limit is unknown"
+
+
 def test_a_gap_stays_a_gap_and_a_peak_survives():
     time = np.r_[1000:1100, 1500:1600].astype(float)
     values = np.where(time == 1050, 9, 1.0)

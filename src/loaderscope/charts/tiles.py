@@ -69,6 +69,9 @@ def memory(node: NodeFolder, rows: Rows) -> Tile:
 def outlook(node: NodeFolder, rows: Rows) -> Tile:
     if node.status != "running" or not len(rows):
         return Tile(_DASH, "not measured yet" if node.status == "running" else "the recording has ended")
+    rows = rows[~np.isnan(rows["limit"] + rows["total"])]  # the total has a gap while new workers are unread
+    if not len(rows):
+        return Tile(_DASH, "the total or the limit is unknown")
     soonest, latest, plateau = (float(rows[column][-1]) for column in ("soonest", "latest", "plateau"))
     if math.isfinite(soonest):
         tone = "critical" if soonest < 1800 else "warning"
@@ -79,8 +82,6 @@ def outlook(node: NodeFolder, rows: Rows) -> Tile:
         return Tile(late if late.split()[0] == early else f"{early}–{late}", "at this pace", tone)
     if math.isfinite(plateau):
         return Tile("Levels off", f"near {words.size(plateau)}")
-    if np.isnan(rows["limit"][-1] + rows["total"][-1]):
-        return Tile(_DASH, "the total or the limit is unknown")
     return Tile("Not in sight", "no growth is forecast so far")
 
 
