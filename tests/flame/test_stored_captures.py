@@ -63,7 +63,9 @@ def test_growth_that_was_not_measured_is_not_zero():
 
 def test_a_killed_worker_is_compared_over_the_seconds_that_were_measured():
     stacks = summary(90 * MIB) | {"curve": [{"seconds": at, "heap": 8 * at * MIB, "rss": 0} for at in range(9)]}
-    assert "saw 40 MiB" in explain(about(private=40) | {"ended": "killed"}, stacks, is_worker=True).summary
+    explained = explain(about(private=40) | {"ended": "killed"}, stacks, is_worker=True)
+    assert "saw 40 MiB" in explained.summary
+    assert "when 90 MiB was held" in " ".join(explained.evidence)
 
 
 def test_an_empty_page_says_that_it_proves_nothing(tmp_path):

@@ -72,6 +72,11 @@ def explain(about: dict[str, Any], stacks: dict[str, Any], *, is_worker: bool) -
             "More is held than was gained. memray counts memory that replaces older memory or reuses freed heap, "
             "batches on their way, and mappings whose pages were never touched."
         )
+    if abs(stacks["held"]["bytes"] - held) > _NOTABLE:
+        evidence.append(
+            f"These figures are from the last measurement of {who}. The flamegraph and the lines go on to its end, "
+            f"when {words.size(stacks['held']['bytes'])} was held."
+        )
     return Explanation(summary, (*evidence, *_asides(about, stacks)), None if growth is None else round(growth))
 
 

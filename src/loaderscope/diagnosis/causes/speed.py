@@ -164,7 +164,10 @@ def _input_bound(evidence: Evidence, loader: Loader, readers: list[Member], wait
     summary = f"The loop spends {waiting.share:.0%} of its time waiting for data." + (
         f" The slowest line is in `{culprit}`." if culprit else ""
     )
-    facts = [f"No batch was ready for {waiting.unready:.0%} of the last {words.count(waiting.batches, 'request')}."]
+    facts = [
+        f"That is over the last {words.duration(waiting.seconds)}, without the first batch of each epoch.",
+        f"No batch was ready for {waiting.unready:.0%} of those {words.count(waiting.batches, 'request')}.",
+    ]
     facts.append(
         f"A batch takes {words.duration(fetch)} to fetch and {words.duration(collate)} to collate; "
         f"a step takes {words.duration(step)}."
