@@ -58,6 +58,13 @@ def test_speed_that_does_not_repeat_is_noise():
     assert verdict([outcome(), outcome(rate=51)], [faster, faster]) == "better"
 
 
+def test_persistent_workers_are_not_judged_within_one_epoch():
+    variant = outcome("persistent-workers")
+    assert "ended within the first epoch" in verdicts.judge([outcome()], [variant], "identical").why
+    variant.batches[-1] = variant.batches[-1]._replace(epoch=1)
+    assert "same within the noise" in verdicts.judge([outcome()], [variant], "identical").why
+
+
 def test_a_few_batches_prove_no_speed():
     few = {"digests": range(8)}
     assert verdict([outcome(**few)], [outcome("limit-threads", rate=65, **few)]) == "no-change"

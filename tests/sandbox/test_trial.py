@@ -133,7 +133,7 @@ def test_a_dataset_that_raises_shows_its_traceback_and_the_other_variants_run(tr
 
 def test_a_hang_shows_where(trials):
     assert column(trials["hangs"], "status") == ["timeout", "ok"]
-    assert "in hanging" in trials["hangs"]["variants"][0]["error"]
+    assert "in hanging\n    time.sleep(1)\n" in trials["hangs"]["variants"][0]["error"]
 
 
 def test_the_cap_stops_a_leak_and_not_its_fix(trials):

@@ -6,6 +6,7 @@ import dataclasses
 import re
 import signal
 import time
+import traceback
 from pathlib import Path
 
 from loaderscope import words
@@ -211,7 +212,7 @@ class _Pass:
         frames = parse_dump(re.split(rb'\n[^\n]*sandbox/reading\.py"', dump)[0])
         while frames and not frames[-1]["user"]:
             frames.pop()
-        lines = [f'  File "{frame["file"]}", line {frame["line"]}, in {frame["function"]}\n' for frame in frames[::-1]]
+        lines = traceback.format_list([(f["file"], f["line"], f["function"], f["source"]) for f in frames[::-1]])
         return "".join(["Traceback (most recent call last):\n", *lines]) if lines else ""
 
     def _end(self) -> None:

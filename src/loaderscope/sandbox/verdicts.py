@@ -56,6 +56,9 @@ def judge(baselines: Sequence[Outcome], variants: Sequence[Outcome], data: str) 
     if baseline.moved and not variant.moved and "reopen-files" in names:
         files = words.listing([os.path.basename(path) for path in baseline.moved])
         return Verdict("better", " ".join([f"The workers no longer share their position in {files}.", *said]))
+    if not effects and "persistent-workers" in names and not any(batch.epoch for batch in variant.batches):
+        untried = "The trial ended within the first epoch, and persistent workers differ only from the second on."
+        return Verdict("no-change", f"{untried} Raise `--batches` and `--seconds` to reach it.")
     if not effects:
         return Verdict("no-change", f"Memory and speed are the same within the noise.{_still_growing(baseline)}")
     aims = {"speed"} if names <= FOR_SPEED else {"speed", "memory"} if names & (FOR_SPEED | FOR_EITHER) else {"memory"}
