@@ -20,7 +20,7 @@ from typing import Any
 
 from loaderscope import records
 from loaderscope.errors import LoaderscopeError
-from loaderscope.hook import channel, guard, tracebacks
+from loaderscope.hook import channel, garbage, guard, tracebacks
 from loaderscope.hook.descriptors import OwnFile
 
 _REPLY_PATIENCE = 10.0
@@ -98,7 +98,7 @@ def start_thread(function: Any, *arguments: Any) -> None:
 
 def import_safely(name: str) -> ModuleType:
     """A fork in the middle of an import would leave the child with that module's lock held."""
-    with _importing:
+    with _importing, contextlib.nullcontext() if name in sys.modules else garbage.not_collected():
         return importlib.import_module(name)
 
 

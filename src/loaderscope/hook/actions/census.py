@@ -3,33 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 from loaderscope.census import inspection, sizes
 from loaderscope.census.survey import survey
-from loaderscope.hook import fetching, frames, guard
+from loaderscope.hook import fetching, frames, garbage, guard
 from loaderscope.records import UNSENT_BATCHES
 
 
 def answer() -> dict[str, Any]:
     # Every object touched after a fork copies its page, so the sample is small, and the same each time.
-    with _no_collection() if guard.is_worker else contextlib.nullcontext():
+    with garbage.not_collected() if guard.is_worker else contextlib.nullcontext():
         return survey(_roots(), seconds=0.1, entries=12, most=1500 if guard.is_worker else 20_000, growth=True)
-
-
-@contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """Our short-lived objects must not set off a full collection, which would copy every page with a container."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(0)
-    try:
-        yield
-    finally:
-        if gc.get_threshold()[0] == 0:  # unless the job has set its own meanwhile
-            gc.set_threshold(*thresholds)
 
 
 def _roots() -> dict[str, object]:
