@@ -8,8 +8,8 @@ import pytest
 from loaderscope.sandbox import landlock, protection, routes
 from loaderscope.sandbox.plan import Plan
 
-from support.jobs import Job, cli, write_script
-from support.trials import refused, tried
+from support.jobs import Job, cli, write_script, yields_the_cpu
+from support.trials import RunningTrial, refused, tried
 
 pytestmark = pytest.mark.job
 
@@ -101,6 +101,17 @@ def test_a_masked_command_is_not_replayed(tmp_path):
     with Job(tmp_path, "list(DataLoader(range(4)))", arguments=["--token", "sesame"]) as job:
         job.launcher.wait(300)
     assert "secrets masked" in refused(job.path, "--yes", *QUICK)
+
+
+@pytest.mark.parametrize("has_bubblewrap", [True, False])
+def test_a_replay_gives_way(tmp_path, monkeypatch, has_bubblewrap):
+    with Job(tmp_path, "for _ in DataLoader(range(10**9), num_workers=1): break") as job:
+        assert job.finish() == 0
+    if not has_bubblewrap:
+        monkeypatch.setenv("PATH", str(tmp_path))
+    with RunningTrial(job.path, "--yes") as trial:
+        assert yields_the_cpu(trial.reader.pid, 10)
+    trial.wait_until_gone()
 
 
 def test_a_factory(tmp_path):

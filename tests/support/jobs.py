@@ -65,6 +65,13 @@ def is_alive(process):
         return False
 
 
+def yields_the_cpu(pid, niceness):
+    """Both within its session and, where the kernel has autogroups, to other sessions."""
+    autogroup = Path(f"/proc/{pid}/autogroup")
+    of_session = autogroup.read_text().split()[-1:] if autogroup.exists() else []
+    return min([psutil.Process(pid).nice(), *map(int, of_session)]) >= niceness
+
+
 class Job:
     """`loaderscope run` of a script in `folder`, recorded in `folder/run`. Use it as a context manager."""
 

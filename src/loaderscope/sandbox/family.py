@@ -8,7 +8,7 @@ import os
 import signal
 import time
 
-from loaderscope.collector import procfs
+from loaderscope.collector import priority, procfs
 from loaderscope.store import identity
 
 _SET_NAME, _GET_NAME, _SET_CHILD_SUBREAPER = 15, 16, 36
@@ -31,9 +31,9 @@ def rename_thread(name: bytes) -> bytes:
 
 def give_way(pid: int = 0) -> None:
     """Come last for the CPU, and first for the kernel's out-of-memory killer. Children inherit both."""
-    with contextlib.suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, pid, max(_NICENESS, os.getpriority(os.PRIO_PROCESS, pid)))
-    with contextlib.suppress(OSError), open(f"/proc/{pid or 'self'}/oom_score_adj", "w") as file:
+    pid = pid or os.getpid()
+    priority.lower(pid, _NICENESS)
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "w") as file:
         file.write("1000")
 
 

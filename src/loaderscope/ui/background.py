@@ -15,11 +15,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import loaderscope
+from loaderscope.collector import priority
 from loaderscope.collector.launch import own_environment
 from loaderscope.errors import LoaderscopeError
 
 _PROGRAM = "import sys; sys.path[:] = sys.path[1:] + sys.argv[1:2]; from loaderscope.ui.background import main; main()"
 _START_PATIENCE, _END_PATIENCE = 120.0, 0.5
+_NICENESS = 5
 
 
 @contextlib.contextmanager
@@ -58,7 +60,7 @@ def serving(run_path: str | os.PathLike[str], port: int = 0) -> Iterator[str]:
 def main() -> None:
     settings = json.loads(sys.argv[2])
     threading.Thread(target=_end_with, args=(settings["parent"],), daemon=True).start()
-    os.nice(5)
+    priority.lower(os.getpid(), _NICENESS)
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
 
