@@ -11,21 +11,20 @@ from pathlib import Path
 _ATTEMPTS, _PAUSE = 10, 0.11
 
 
-def lower(pid: int, niceness: int) -> None:
-    """For a process of ours and its later children. Where that is not allowed, nothing changes."""
+def lower(niceness: int) -> None:
+    """For this process and its later children. Where that is not allowed, nothing changes."""
     with contextlib.suppress(OSError):
-        niceness = max(niceness, os.getpriority(os.PRIO_PROCESS, pid))
-        os.setpriority(os.PRIO_PROCESS, pid, niceness)
-        if os.getsid(pid) == pid:  # any other session may be the job's
-            _lower_session(Path(f"/proc/{pid}/autogroup"), niceness)
+        niceness = max(niceness, os.getpriority(os.PRIO_PROCESS, 0))
+        os.setpriority(os.PRIO_PROCESS, 0, niceness)
+        if os.getsid(0) == os.getpid():  # any other session may be the job's
+            _lower_session(niceness)
 
 
-def _lower_session(autogroup: Path, niceness: int) -> None:
+def _lower_session(niceness: int) -> None:
     """With autogroups, sessions share the CPU evenly, whatever the niceness of the processes in them."""
     for _ in range(_ATTEMPTS):
         try:
-            if not autogroup.read_text().endswith(f" nice {niceness}\n"):
-                autogroup.write_text(str(niceness))
+            Path("/proc/self/autogroup").write_text(str(niceness))
             return
         except BlockingIOError:
             time.sleep(_PAUSE)

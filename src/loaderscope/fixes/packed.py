@@ -49,7 +49,7 @@ class PackedList(Sequence[_Item]):
         if type(index) is not int:
             return self._select(index)
         try:
-            if self._is_text:  # the commonest kind, and a tenth faster than through `_decode`
+            if self._is_text:  # the commonest kind, and a little faster than through `_decode`
                 return self._data[self._starts[index] : self._ends[index]].decode()
             if self._items is None:
                 return self._decode(self._data[self._starts[index] : self._ends[index]])

@@ -29,11 +29,10 @@ def rename_thread(name: bytes) -> bytes:
     return earlier.value
 
 
-def give_way(pid: int = 0) -> None:
+def give_way() -> None:
     """Come last for the CPU, and first for the kernel's out-of-memory killer. Children inherit both."""
-    pid = pid or os.getpid()
-    priority.lower(pid, _NICENESS)
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "w") as file:
+    priority.lower(_NICENESS)
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")
 
 

@@ -50,7 +50,6 @@ def snapshot_for(session: Session) -> Iterator[Snapshot]:
         if greeting["kind"] == "refused":
             raise Refused(greeting["why"])
         pid, started = greeting["pid"], identity.start_of(greeting["pid"])
-        family.give_way(pid)  # a replay's snapshot may not write to /proc itself
         session.directory = greeting["directory"]
         session.state["protection"] = session.state["protection"] or ("landlock" if greeting["landlock"] else "none")
         try:

@@ -60,7 +60,7 @@ def serving(run_path: str | os.PathLike[str], port: int = 0) -> Iterator[str]:
 def main() -> None:
     settings = json.loads(sys.argv[2])
     threading.Thread(target=_end_with, args=(settings["parent"],), daemon=True).start()
-    priority.lower(os.getpid(), _NICENESS)
+    priority.lower(_NICENESS)
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
 
