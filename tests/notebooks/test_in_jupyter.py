@@ -64,9 +64,7 @@ def test_the_page_lives_in_jupyterlab_while_a_cell_blocks_and_tries_a_fix(tmp_pa
         frame.get_by_role("button", name="Try", exact=True).click()
         expect(frame.get_by_role("row").filter(has_text="pack-lists").first).to_contain_text("identical")
 
-        page.keyboard.press("Escape")
-        notebook.prompt(0).click()
-        page.keyboard.press("Control+s")
+        page.locator("[data-jp-item-name='save']").click()
         saved = tmp_path / "job.ipynb"
         direct = wait_for(lambda: re.search(r"http://127.0.0.1:\d+/\?token=\w+", saved.read_text()), "the save")[0]
         assert saved.stat().st_size < 20_000
