@@ -23,7 +23,7 @@ class PackedList(Sequence[_Item]):
     like a tuple.
     """
 
-    __slots__ = ("_data", "_decode", "_ends", "_is_text", "_items", "_layout", "_plain", "_starts", "_storage")
+    __slots__ = ("_data", "_decode", "_ends", "_items", "_layout", "_plain", "_starts", "_storage")
 
     def __init__(self, items: Iterable[_Item] = ()) -> None:
         if not isinstance(items, Iterable):
@@ -39,7 +39,6 @@ class PackedList(Sequence[_Item]):
         # Either `_items` can be indexed as it is, or it is None and items are decoded between their offsets.
         self._items: Any = None if self._decode else numbers
         self._starts, self._ends = numbers[:-1], numbers[1:]
-        self._is_text = layout.kind == "text"
 
     @overload
     def __getitem__(self, index: int) -> _Item: ...
@@ -49,8 +48,6 @@ class PackedList(Sequence[_Item]):
         if type(index) is not int:
             return self._select(index)
         try:
-            if self._is_text:  # the commonest kind, and a little faster than through `_decode`
-                return self._data[self._starts[index] : self._ends[index]].decode()
             if self._items is None:
                 return self._decode(self._data[self._starts[index] : self._ends[index]])
             return self._items[index]

@@ -98,7 +98,7 @@ class ListStandIn(StandIn, PackedList[Any]):
     def _thaw(self) -> Any:
         if self._plain is tuple:
             raise TypeError(f"{self._path} is a tuple, which cannot be changed")
-        self._items, self._is_text = super()._thaw(), False
+        self._items = super()._thaw()
         return self._items
 
     def __iadd__(self, other: Any) -> Any:
