@@ -95,8 +95,9 @@ def find_process(
     live = [(node, process) for node, process in live if process.role == "worker"]
     if not live:
         raise LoaderscopeError("No worker is running now. With num_workers=0 or between epochs, choose the trainer.")
-    live = live if loader is None else _narrow(live, "loader", loader)
-    return _narrow(_narrow(live, "worker", worker), "loader", loader)[-1]
+    if loader is None:  # the lowest loader that has this worker
+        return _narrow(_narrow(live, "worker", worker), "loader", None)[-1]
+    return _narrow(_narrow(live, "loader", loader), "worker", worker)[-1]
 
 
 def _narrow(
