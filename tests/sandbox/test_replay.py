@@ -8,7 +8,7 @@ import pytest
 from loaderscope.sandbox import landlock, protection, routes
 from loaderscope.sandbox.plan import Plan
 
-from support.jobs import Job, cli, write_script, yields_the_cpu
+from support.jobs import Job, cli, nicenesses, write_script
 from support.trials import RunningTrial, refused, tried
 
 pytestmark = pytest.mark.job
@@ -110,7 +110,7 @@ def test_a_replay_gives_way(tmp_path, monkeypatch, has_bubblewrap):
     if not has_bubblewrap:
         monkeypatch.setenv("PATH", str(tmp_path))
     with RunningTrial(job.path, "--yes") as trial:
-        assert yields_the_cpu(trial.reader.pid, 10)
+        assert min(nicenesses(trial.reader.pid)) >= 10
     trial.wait_until_gone()
 
 

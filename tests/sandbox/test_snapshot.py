@@ -16,7 +16,7 @@ from loaderscope.sandbox.plan import Plan
 from loaderscope.store import home
 from loaderscope.store.reader import RunFolder
 
-from support.jobs import Job, cli, wait_for, write_script, yields_the_cpu
+from support.jobs import Job, cli, nicenesses, wait_for, write_script
 from support.trials import RunningTrial, refused, tried
 
 pytestmark = pytest.mark.job
@@ -123,9 +123,12 @@ def test_no_process_outlives_a_kill(plain, victim):
 
 
 def test_a_trial_gives_way_and_can_be_cancelled_with_all_that_it_started(plain):
+    trainer = plain.run.nodes[0].processes[0].pid
+    before = nicenesses(trainer)
     with RunningTrial(plain.path) as trial:
         assert (trial.snapshot.name(), trial.reader.name()) == ("loaderscope-try", "loaderscope-run")
-        assert yields_the_cpu(trial.reader.pid, 10) and not yields_the_cpu(plain.launcher.pid, 10)
+        assert min(nicenesses(trial.reader.pid)) >= 10
+        assert nicenesses(trainer) == before and min(before) < 10
         assert procfs.read(f"/proc/{trial.reader.pid}/oom_score_adj") == b"1000\n"
         assert "already running" in refused(plain.path, "--fix", "workers=2")
         (plain.folder / "daemons").touch()

@@ -65,11 +65,11 @@ def is_alive(process):
         return False
 
 
-def yields_the_cpu(pid, niceness):
-    """Both within its session and, where the kernel has autogroups, to other sessions."""
+def nicenesses(pid):
+    """Its own and, where the kernel has autogroups, its session's."""
     autogroup = Path(f"/proc/{pid}/autogroup")
     of_session = autogroup.read_text().split()[-1:] if autogroup.exists() else []
-    return min([psutil.Process(pid).nice(), *map(int, of_session)]) >= niceness
+    return [psutil.Process(pid).nice(), *map(int, of_session)]
 
 
 class Job:

@@ -17,7 +17,7 @@ from loaderscope.ui import background
 
 from support.browser import Server
 from support.generated import generate
-from support.jobs import PATIENCE, cli, is_alive, wait_for, yields_the_cpu
+from support.jobs import PATIENCE, cli, is_alive, nicenesses, wait_for
 
 pytestmark = pytest.mark.job
 
@@ -96,6 +96,6 @@ with serving({str(run)!r}) as link:
     with Server([sys.executable, "-c", script]) as parent:
         assert parent.printed(r"token=\w+ (.*)\n") == "[]"
         (server,) = psutil.Process(parent.process.pid).children()
-        assert yields_the_cpu(server.pid, 5)
+        assert min(nicenesses(server.pid)) >= 5
         parent.process.kill()
         wait_for(lambda: not is_alive(server), "the server to end")
