@@ -87,6 +87,8 @@ class Notebook:
     def __init__(self, page):
         self.page = page
         self.cells = page.locator(".jp-Notebook .jp-CodeCell")
+        # The indicator also says idle before there is a kernel, and a cell that is run then opens a dialog.
+        expect(page.locator(".jp-Toolbar-kernelName")).to_contain_text("Python 3")
         expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_attached()
 
     def start(self, number):
