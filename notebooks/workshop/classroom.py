@@ -43,10 +43,9 @@ def training(loader):
             for _ in _epochs(loader):
                 if stop.wait(STEP_SECONDS):
                     return
-        except RuntimeError:
-            if (
-                not stop.is_set()
-            ):  # otherwise it is torch missing the workers that were ended below
+        except (RuntimeError, OSError, EOFError):
+            # After a stop, these are torch missing the workers that were ended below.
+            if not stop.is_set():
                 raise
 
     thread = threading.Thread(target=loop, daemon=True)

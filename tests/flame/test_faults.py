@@ -26,7 +26,10 @@ def wanted(name):
     return os.path.exists(name) and not os.unlink(name)
 
 if __name__ == "__main__":
-    loader = DataLoader(Puppet(), num_workers=1, worker_init_fn=lambda _: print(sys.getprofile(), flush=True))
+    # No tensors: if a worker is killed while it hands one over, torch lets a connection error through.
+    loader = DataLoader(
+        Puppet(), num_workers=1, collate_fn=list, worker_init_fn=lambda _: print(sys.getprofile(), flush=True)
+    )
     profiler = cProfile.Profile()
     while not os.path.exists("stop"):
         try:
