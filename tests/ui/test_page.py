@@ -1,12 +1,13 @@
 """The page in Chromium, over generated runs."""
 
 import contextlib
+import sys
 import threading
 
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import chromium, menu_entry, opened, plotted, serve, served, wait_until_plots_move
+from support.browser import Server, chromium, menu_entry, opened, plotted, serve, served, wait_until_plots_move
 from support.generated import generate, leak_finding
 from support.jobs import cli, wait_for
 from support.viewers import crowd
@@ -138,3 +139,45 @@ def test_markup_stays_text_on_the_page_and_in_the_report(tmp_path):
         assert len(plotted(page, "workers")) == 120
         expect(page.locator(".plots canvas").first).to_be_visible()
         expect(page.get_by_text("went from 10 to 90,000 items")).to_be_visible()
+
+
+def test_a_click_right_after_a_choice_is_not_lost(tmp_path):
+    """Panel then handles both without the document's lock, which the plots of the finding's rank need."""
+    generate(tmp_path / "run", 300, 8, 2, findings=[leak_finding(rank=1)])
+    choose_and_click = """(button) => {
+        const models = [...Bokeh.documents[0].all_models]
+        models.find((model) => model.data?.label === "Time").data.value = "Last minute"
+        button.click()
+    }"""
+    with served(tmp_path / "run") as link, opened(link) as page:
+        wait_for(lambda: plotted(page, "heap"), "the last plot")
+        page.get_by_role("cell", name="node-000").click()
+        expect(page.locator(".summary").first).to_contain_text("node-000, rank 0")
+        page.get_by_role("button", name="Try: ").first.evaluate(choose_and_click)
+        expect(page.get_by_role("tab", name="Fixes")).to_have_attribute("aria-selected", "true")
+        expect(page.locator(".summary").first).to_contain_text("node-001, rank 1")
+
+
+STRANDING_SERVER = """
+from panel.io import document
+from loaderscope.cli import main
+
+queue = document.schedule_write_events
+
+def queue_and_strand(page, connections, events):
+    queue(page, connections, events)
+    if events:
+        del document._WRITE_BLOCK[page]
+
+document.write_events = document.schedule_write_events = queue_and_strand
+main()
+"""
+
+
+def test_a_change_that_panel_leaves_in_its_queue_is_sent(tmp_path):
+    """Panel does so now and then. This server makes it happen to every change."""
+    generate(tmp_path / "run", 30, 2, 1)
+    command = [sys.executable, "-c", STRANDING_SERVER, "serve", tmp_path / "run", "--port", "0", "--no-browser"]
+    with Server(command) as server, opened(server.link) as page:
+        page.get_by_role("tab", name="Look inside").click()
+        expect(page.get_by_text("no capture was taken")).to_be_visible()

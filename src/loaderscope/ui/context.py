@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from bokeh.document import Document
-from panel.io.state import set_curdoc
 
 from loaderscope.errors import LoaderscopeError
 from loaderscope.store.reader import NodeFolder, RunFolder
+from loaderscope.ui.changes import as_one_message
 
 Result = TypeVar("Result")
 READ_ONLY = "This page may only look. To act on the job, open the link with the token that the server printed."
@@ -47,7 +47,7 @@ class Context:
 
         def call() -> None:
             if not self.closed.is_set():
-                with set_curdoc(self.document):
+                with as_one_message(self.document):
                     callback()
 
         if not self.closed.is_set():

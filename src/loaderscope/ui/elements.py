@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from importlib import resources
 from typing import Any
 
-import panel as pn
 import panel_material_ui as pmui
 import param
 from panel.custom import JSComponent
 
 from loaderscope.charts import markup
+from loaderscope.ui.changes import react
 
 _OFFLINE = (
     '<!DOCTYPE html><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="default-src \'none\'; '
@@ -42,12 +41,7 @@ class Html(JSComponent):  # type: ignore[misc]
 
     def _handle_msg(self, action: object) -> None:
         if self._on_action is not None and isinstance(action, str):
-            act = functools.partial(self._on_action, action)
-            # Panel drops what changes while the browser is still drawing the page.
-            if pn.state.loaded:
-                act()
-            else:
-                pn.state.onload(act)
+            react(self._on_action, action)
 
 
 class Frame(JSComponent):  # type: ignore[misc]
@@ -59,16 +53,21 @@ class Frame(JSComponent):  # type: ignore[misc]
     page = param.String()
     _esm = """
     export function render({model}) {
-      const frame = document.createElement("iframe")
-      frame.sandbox = "allow-scripts"
-      frame.style = "width: 100%; height: 100%; border: 0; border-radius: 6px; background: white"
+      const holder = document.createElement("div")
+      holder.style = "width: 100%; height: 100%"
+      // A new frame each time: Chromium can lose the second of two quick navigations, and stay blank.
       const draw = () => {
-        URL.revokeObjectURL(frame.src)
+        if (!model.page) return
+        if (holder.firstChild) URL.revokeObjectURL(holder.firstChild.src)
+        const frame = document.createElement("iframe")
+        frame.sandbox = "allow-scripts"
+        frame.style = "display: block; width: 100%; height: 100%; border: 0; border-radius: 6px; background: white"
         frame.src = URL.createObjectURL(new Blob([model.page], {type: "text/html"}))
+        holder.replaceChildren(frame)
       }
       model.on("page", draw)
       draw()
-      return frame
+      return holder
     }
     """
 
@@ -82,7 +81,7 @@ class Frame(JSComponent):  # type: ignore[misc]
 def choice(label: str, width: int, chosen: Callable[[Any], None]) -> Any:
     """A small drop-down. `chosen` hears of the viewer's choices only, not of what `offer` sets."""
     select = pmui.Select(label=label, size="small", width=width, margin=0, align="center", visible=False, sx=_SLIM)
-    select.param.watch(lambda event: None if select.tags else chosen(event.new), "value")
+    select.param.watch(lambda event: None if select.tags else react(chosen, event.new), "value")
     return select
 
 

@@ -17,6 +17,7 @@ from loaderscope.flamegraph import api, captures, naming, stacks, targets, timin
 from loaderscope.flamegraph.captures import Capture, Listed
 from loaderscope.flamegraph.session import Session
 from loaderscope.ui import inspect_views
+from loaderscope.ui.changes import react
 from loaderscope.ui.context import READ_ONLY, Context
 from loaderscope.ui.elements import Html, choice, offer
 from loaderscope.ui.inspect_capture import CaptureView
@@ -83,14 +84,16 @@ class InspectTab:
         )
 
     def _button(self, label: str, act: Callable[[], None], variant: str) -> Any:
-        def clicked(event: object) -> None:
+        def clicked() -> None:
             if not self._context.may_act:
                 self._failed(READ_ONLY)
             elif not self._busy:
                 self._problem = None
                 act()
 
-        return pmui.Button(label=label, variant=variant, on_click=clicked, size="small", align="center", margin=0)
+        button = pmui.Button(label=label, variant=variant, size="small", align="center", margin=0)
+        button.on_click(lambda event: react(clicked))
+        return button
 
     def tick(self) -> None:
         events = sum(len(node.events) for node in self._context.run.nodes)

@@ -9,7 +9,6 @@ from typing import Any
 
 import panel as pn
 import panel_material_ui as pmui
-from panel.io.state import set_curdoc
 from panel.util import edit_readonly
 
 from loaderscope import examples, words
@@ -17,6 +16,7 @@ from loaderscope.charts.markup import notice, tag
 from loaderscope.errors import LoaderscopeError
 from loaderscope.store import home
 from loaderscope.ui import tabs
+from loaderscope.ui.changes import as_one_message
 from loaderscope.ui.context import Context
 from loaderscope.ui.elements import Html, choice, offer
 from loaderscope.ui.feed import feed_of
@@ -91,9 +91,9 @@ class Page:
             self.tick()
 
     def tick(self) -> None:
-        # Panel drops what changes while the browser is still drawing the page. Held changes travel as one message.
+        # Panel drops what changes while the browser is still drawing the page.
         if self._is_drawn:
-            with set_curdoc(self._document), pn.io.hold():
+            with as_one_message(self._document):
                 self._update()
 
     def _update(self) -> None:

@@ -15,6 +15,7 @@ from loaderscope.charts import scope as scopes
 from loaderscope.charts import verdict
 from loaderscope.charts.markup import tag
 from loaderscope.charts.scope import Scope
+from loaderscope.ui.changes import react
 from loaderscope.ui.context import Context, Tab
 from loaderscope.ui.elements import Html, choice, offer
 from loaderscope.ui.feed import Feed
@@ -50,7 +51,7 @@ class RunTabs:
             margin=0,
             align="center",
         )
-        self._pause.param.watch(self._toggle_pause, "value")
+        self._pause.param.watch(lambda event: react(self._set_paused, event.new), "value")
         bar = pn.Row(
             *(self._summary, self._loader, self._window, self._pause),
             sizing_mode="stretch_width",
@@ -139,8 +140,8 @@ class RunTabs:
         self._overview.window = seconds or None
         self._overview.zoom_out()
 
-    def _toggle_pause(self, event: Any) -> None:
-        self._overview.is_paused = event.new
+    def _set_paused(self, is_paused: bool) -> None:
+        self._overview.is_paused = is_paused
         self._changed()
 
 
