@@ -4,7 +4,8 @@ import memray
 import pytest
 from playwright.sync_api import expect
 
-from loaderscope.flamegraph import layout
+from loaderscope.flamegraph import layout, pages
+from loaderscope.flamegraph.captures import Capture
 from loaderscope.flamegraph.stacks import stacks
 
 from support.browser import menu_entry, opened, plotted, served
@@ -73,6 +74,31 @@ def test_one_click_draws_the_flamegraph_and_it_outlives_the_job(tmp_path):
             page.get_by_role("tab", name="Look inside").click()
             expect(drawn(page, "self.kept.append")).to_be_visible()
             expect(page.get_by_role("button", name="Capture memory")).to_be_hidden()
+
+
+def test_each_flamegraph_gets_a_frame_of_its_own(tmp_path):
+    """A frame sent to two pages in quick succession can stay on the first. Each also adds a step to "Back"."""
+    stored_run(tmp_path / "run", about(), summary(2**20, source="kept.append"))
+    with served(tmp_path / "run") as link, opened(link) as page:
+        steps = page.evaluate("history.length")
+        page.get_by_role("tab", name="Look inside").click()
+        expect(drawn(page, "kept.append")).to_be_visible()
+        first = page.locator("iframe").element_handle()
+        address = first.get_attribute("src")
+        click(page, "Peak")
+        expect(page.locator("iframe")).not_to_have_attribute("src", address)
+        assert not first.evaluate("frame => frame.isConnected")
+        assert page.evaluate("history.length") == steps
+
+
+def test_a_flamegraph_that_starts_without_a_width_is_drawn_once_it_has_one(tmp_path):
+    node = stored_run(tmp_path / "run", about(), summary(2**20, source="kept.append"))
+    graph = pages.embedded(Capture(node, NAME), "held")
+    (tmp_path / "graph.html").write_text(graph.replace("<html", '<html style="display: none"', 1))
+    with opened((tmp_path / "graph.html").as_uri()) as page:
+        expect(page.locator("#chart svg")).to_have_attribute("width", "0")
+        page.evaluate("document.documentElement.style = ''")
+        expect(page.locator(".d3-flame-graph-label", has_text="kept.append")).to_be_visible()
 
 
 def test_a_strangers_capture_stays_text_and_a_garbled_one_is_explained(tmp_path):

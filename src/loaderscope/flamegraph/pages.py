@@ -30,6 +30,12 @@ main .col {{padding: 6px 4px !important; min-height: calc(100vh - 42px)}}
 document.documentElement.setAttribute("data-theme", "{theme}");
 // A sandboxed frame has no history, by which memray would enable this button.
 history.pushState = () => setTimeout(() => document.getElementById("resetZoomButton").disabled = false);
+// A new frame may run its script before it has a width, and then gets no resize event. memray would draw nothing.
+addEventListener("load", () => {{
+  const chart = document.getElementById("chart");
+  const isTooNarrow = () => chart.clientWidth && chart.querySelector("svg[width='0']");
+  new ResizeObserver(() => isTooNarrow() && dispatchEvent(new Event("resize"))).observe(chart);
+}});
 </script>"""
 _NO_PLOTS = "var Plotly = {newPlot() {}, relayout() {}, Icons: {}, Plots: {resize() {}}};"
 
