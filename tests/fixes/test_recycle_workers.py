@@ -11,6 +11,8 @@ import loaderscope
 from loaderscope.fixes import api
 from loaderscope.fixes.registry import FixSpec
 
+from support.jobs import is_alive
+
 
 def epochs(loader):
     """The samples of a broken-off epoch and a whole one, the workers' pids, and the trainer's next random number."""
@@ -30,7 +32,7 @@ def test_the_batches_and_every_random_draw_stay_the_same(options):
     assert after == before and same_draw == draw
     assert len(many) > len(few) + 4
     del fixed
-    assert not any(psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie" for pid in many)
+    assert not any(is_alive(process) for process in psutil.process_iter() if process.pid in many)
 
 
 def test_spawned_workers_are_replaced_too():

@@ -57,13 +57,9 @@ def kernel(shared_kernel):
     shared_kernel.succeeds("loaderscope.watch().stop()")
 
 
-def running(part, folder):
-    return [process for process in processes_naming(folder) if part in " ".join(process.cmdline())]
-
-
 def wait_for_collectors(count, folder):
     """One that has finished its recording takes a moment more to exit."""
-    wait_for(lambda: len(running("loaderscope.collector", folder)) == count, f"{count} collectors")
+    wait_for(lambda: len(processes_naming("loaderscope.collector", folder)) == count, f"{count} collectors")
 
 
 def link_in(text):
@@ -85,7 +81,8 @@ def test_re_running_and_interrupting_keep_one_collector_and_one_server(kernel, r
     cell = f"run = loaderscope.watch('{runs}/again'); run.show()"
     link = link_in(shown(kernel.succeeds(cell), "text/plain"))
     ours = processes_naming(runs / "again")
-    assert len(running("loaderscope.collector", runs / "again")) == len(running("loaderscope.ui", runs / "again")) == 1
+    for part in ("loaderscope.collector", "loaderscope.ui"):
+        assert len(processes_naming(part, runs / "again")) == 1
 
     assert errors(interrupted(kernel, f"{cell}; train(range(10**6), None)")) == ["KeyboardInterrupt: "]
     again = kernel.succeeds(f"{cell}; loaderscope.watch().show()")
@@ -99,7 +96,7 @@ def test_re_running_and_interrupting_keep_one_collector_and_one_server(kernel, r
     assert "worker-killed" not in [finding.cause for finding in run.findings()]
     wait_for_collectors(0, runs / "again")
 
-    (server,) = running("loaderscope.ui", runs / "again")
+    (server,) = processes_naming("loaderscope.ui", runs / "again")
     with open(os.pidfd_open(server.pid), "rb", buffering=0) as ended:
         server.kill()
         # Its command line vanishes before its last thread has, and only then can its parent tell.
@@ -110,19 +107,21 @@ def test_re_running_and_interrupting_keep_one_collector_and_one_server(kernel, r
 def test_only_the_newest_pages_keep_a_server(kernel, runs):
     outputs = [kernel.succeeds("with loaderscope.watch() as run: run.show()") for _ in range(4)]
     assert [answers(link_in(shown(each, "text/plain"))) for each in outputs] == [False, True, True, True]
-    assert len(running("loaderscope.ui", runs)) == 3
+    assert len(processes_naming("loaderscope.ui", runs)) == 3
 
 
 def test_colab_is_asked_for_the_frame(kernel):
     """With a stand-in for `google.colab`, which exists only there."""
     outputs = kernel.succeeds("""
-        import json, sys, types
-        from unittest import mock
+        import json, pytest, sys, types
         def serve_kernel_port_as_iframe(port, path="/", width="100%", height="400", cache_in_notebook=False):
             print(json.dumps([port, path]))
         output = types.SimpleNamespace(serve_kernel_port_as_iframe=serve_kernel_port_as_iframe)
         colab = types.SimpleNamespace(output=output)
-        with mock.patch.dict(sys.modules, {"google": types.ModuleType("google"), "google.colab": colab}):
+        # Not `mock.patch.dict`, which would also forget the modules that are first imported in here.
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(sys.modules, "google", types.ModuleType("google"))
+            patch.setitem(sys.modules, "google.colab", colab)
             loaderscope.watch().show()
     """)
     port, path = json.loads(printed(outputs))

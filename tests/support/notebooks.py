@@ -47,12 +47,13 @@ def shown(outputs, kind="text/html"):
     return "".join(output.data.get(kind, "") for output in outputs if "data" in output)
 
 
-def processes_naming(text):
+def processes_naming(*texts):
     """Our collectors and servers have their run's folder on their command line."""
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if str(text) in " ".join(process.cmdline()) and is_alive(process):
+            command = " ".join(process.cmdline())
+            if all(str(text) in command for text in texts) and is_alive(process):
                 found.append(process)
     return found
 
