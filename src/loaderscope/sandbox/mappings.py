@@ -9,6 +9,7 @@ import mmap
 import os
 from typing import NamedTuple
 
+from loaderscope import memory_file
 from loaderscope.collector import procfs, shared_memory
 from loaderscope.words import MIB
 
@@ -70,7 +71,7 @@ def make_private() -> set[int]:
 
 def _copy(spans: list[Span], descriptors: list[int]) -> None:
     """Spawned workers get a segment by its descriptor, so those are replaced too."""
-    copy = os.memfd_create("loaderscope-copy")
+    copy = memory_file.create("loaderscope-copy")
     os.ftruncate(copy, max(span.offset + span.length for span in spans))
     for span in spans:
         os.pwrite(copy, (ctypes.c_char * span.length).from_address(span.start), span.offset)

@@ -13,6 +13,7 @@ import traceback
 from pathlib import Path
 
 import loaderscope
+from loaderscope import memory_file
 from loaderscope.collector.launch import own_environment
 from loaderscope.errors import LoaderscopeError
 from loaderscope.sandbox import family, protection, wire, workplace
@@ -31,7 +32,7 @@ def start(plan: Plan, folder: Path) -> tuple[str, subprocess.Popen[bytes]]:
         # A flamegraph of a variant is written into its small run.
         writable = [work, protection.DEVICES, "/proc", str(folder), *plan.scratch]
         workplace.set_terms(work, route=plan.route, writable=writable, loader=plan.loader, rank=plan.rank)
-        with wire.listen(work) as listener, open(os.memfd_create("loaderscope-plan"), "w+") as settings:
+        with wire.listen(work) as listener, open(memory_file.create("loaderscope-plan"), "w+") as settings:
             # Not as arguments, which every user can read: a command may hold secrets.
             json.dump([dataclasses.asdict(plan), str(folder), work, listener.fileno()], settings)
             settings.seek(0)

@@ -1,0 +1,18 @@
+"""Files that live in memory and have no name."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+_CLOSE_ON_EXEC = 1
+_ALLOW_SEALING = 2
+
+
+def create(name: str, *, sealable: bool = False) -> int:
+    """Returns its descriptor. Through libc, because conda's Python and some of uv's lack `os.memfd_create`."""
+    flags = _CLOSE_ON_EXEC | (_ALLOW_SEALING if sealable else 0)
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(os.fsencode(name), flags)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
