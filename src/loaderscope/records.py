@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 FORMAT = 1
 GAP = math.nan
 Event = dict[str, Any]
+BLIND_SPOTS = ("collector", "hook", "messages", "processes", "total", "probes", "findings", "disk")
+"""The gaps behind which a fault could hide. A run that has one never says that nothing was wrong."""
 
 
 class ProcessRow(NamedTuple):

@@ -7,9 +7,9 @@ import re
 from markupsafe import Markup
 
 from loaderscope.charts.markup import button, join, notice, sentence, tag
+from loaderscope.diagnosis.coverage import blind_spots
 from loaderscope.diagnosis.finding import Finding, trial_command
 from loaderscope.fixes.registry import CATALOGUE
-from loaderscope.store import requests
 from loaderscope.store.reader import RunFolder
 
 _FIRST_SENTENCE = re.compile(r"(?<=[.!?])\s+")
@@ -32,19 +32,26 @@ def verdict(run: RunFolder, findings: list[Finding], *, interactive: bool) -> Ma
     cards = [_card(each, run, interactive, is_first=index == 0) for index, each in enumerate(findings[:_MOST])]
     if interactive and len(cards) > _IN_SIGHT:
         cards[2:] = [tag("details", tag("summary", f"{len(cards) - 2} more findings"), *cards[2:], class_="more")]
+    unseen = blind_notice(run)
     if all(finding.severity == "note" for finding in findings):
-        cards.insert(0, _without_warnings(run))
+        cards.insert(0, unseen or _without_warnings(run))
+    else:
+        cards.append(unseen)
     if any(node.info["mode"] == "attach" for node in run.nodes):
         cards.append(notice(NEEDS_THE_HOOK))
-    for what in ("findings", "disk"):
-        cards += [notice(why, "warning") for why in {node.gaps[what] for node in run.nodes[:64] if what in node.gaps}]
     return tag("div", *cards, class_="verdict")
 
 
+def blind_notice(run: RunFolder) -> Markup:
+    """Empty for a run that was judged whole."""
+    unseen = " ".join(blind_spots(run))
+    if not unseen:
+        return Markup()
+    is_starting = run.status == "running" and not any(node.loaders for node in run.nodes)
+    return notice(unseen) if is_starting else notice(unseen, "warning")
+
+
 def _without_warnings(run: RunFolder) -> Markup:
-    is_attached = any(node.info["mode"] == "attach" for node in run.nodes)
-    if not is_attached and not any(node.loaders for node in run.nodes):
-        return notice(str(requests.no_loader_yet(run)))
     if run.status not in ("running", "finished"):
         ended = {"failed": "The job failed", "killed": "The job was killed"}.get(run.status, "The recording broke off")
         return notice(

@@ -53,10 +53,12 @@ _FIGURES: dict[str, tuple[str, Callable[[Report], float | None], Callable[[float
 
 def command(before: _Run, after: _Run, json: output.JsonOption = False) -> None:
     """Set two runs side by side."""
+    from loaderscope.diagnosis.coverage import blind_spots
     from loaderscope.diagnosis.report import report
     from loaderscope.store.reader import RunFolder
 
-    reports = [report(RunFolder(name)) for name in (before, after)]
+    runs = [RunFolder(name) for name in (before, after)]
+    reports = [report(run) for run in runs]
     figures = {key: [read(each) for each in reports] for key, (_, read, _) in _FIGURES.items()}
     causes = [dict.fromkeys(each["cause"] for each in one["findings"] if each["severity"] != "note") for one in reports]
     if json:
@@ -68,9 +70,13 @@ def command(before: _Run, after: _Run, json: output.JsonOption = False) -> None:
         old, now = figures[key]
         change = f"{now / old - 1:+.0%}" if old and now is not None and key != "waiting_share" else ""
         rows.append([title, *(words.UNKNOWN if value is None else show(value) for value in (old, now)), change])
-    rows.append(["Warnings", *(", ".join(found) or "none" for found in causes), ""])
+    without = [words.UNKNOWN if blind_spots(run) else "none" for run in runs]
+    rows.append(["Warnings", *(", ".join(found) or text for found, text in zip(causes, without, strict=True)), ""])
     output.table(["", *(each["run"] for each in reports), "Change"], rows)
     output.line()
+    for run in runs:
+        for reason in blind_spots(run):
+            output.line(f"{run.name}: {reason}", "yellow")
     output.line(
         "Batch figures are those of each run's busiest loader. One run each: a small change may be noise.", "dim"
     )

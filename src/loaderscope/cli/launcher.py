@@ -87,7 +87,7 @@ def _summarise(node: Path, causes: list[set[str]]) -> None:
     from loaderscope.cli import summary
 
     try:
-        lines, warned = summary.closing_lines(node)
+        lines, warned, _ = summary.closing(node)
         causes.append(warned)
     except LoaderscopeError as error:
         lines = [f"the run could not be read back. {error}"]

@@ -22,8 +22,8 @@ def command(
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write one offline file with plots.")] = None,
 ) -> None:
     """Show a run's findings and figures."""
+    from loaderscope.diagnosis.coverage import blind_spots
     from loaderscope.diagnosis.report import report
-    from loaderscope.store import requests
     from loaderscope.store.reader import RunFolder
 
     folder = RunFolder(run)
@@ -40,14 +40,15 @@ def command(
         output.line(f"{document['run']}: {document['status']}", "bold")
         output.line(document["command"], "dim")
         attached = any(node.info["mode"] == "attach" for node in folder.nodes)
-        if not document["findings"]:
+        if unseen := blind_spots(folder):
             output.line()
-            if document["status"] not in ("running", "finished") and document["loaders"]:
+            output.line(" ".join(unseen), "yellow")
+        elif not document["findings"]:
+            output.line()
+            if document["status"] not in ("running", "finished"):
                 output.line("Nothing was found wrong with its loaders. The job's own output may say how it ended.")
-            elif attached or document["loaders"]:
-                output.line("Nothing was found from outside." if attached else "Nothing was found wrong.", "green")
             else:
-                output.line(str(requests.no_loader_yet(folder)))
+                output.line("Nothing was found from outside." if attached else "Nothing was found wrong.", "green")
         target = f"-- {folder.command}" if attached else shlex.quote(run) if run else ""
         print_findings(document["findings"], target)
         _print_figures(document)

@@ -258,5 +258,6 @@ class Job:
 
     def _off(self, process: Tracked, at: float, message: Message) -> None:
         process.goodbye = "finished"
-        self.recorder.gap("batches", f"The hook turned itself off: {message['why']}.")
+        for what in ("batches", "hook"):
+            self.recorder.gap(what, f"The hook turned itself off: {message['why']}.")
         self.recorder.say_once("off", f"the hook is off ({message['why']}). The job runs on; memory is still watched.")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from loaderscope import records, words
+from loaderscope.diagnosis.coverage import gaps_of
 from loaderscope.diagnosis.review import findings_of
 from loaderscope.records import Event, Histogram
 from loaderscope.store import tables
@@ -32,7 +33,7 @@ def report(run: RunFolder) -> dict[str, Any]:
         "loaders": sorted(loaders, key=lambda loader: (loader["rank"], loader["loader"])),
         "findings": [finding.as_json() for finding in findings_of(run)],
         "gaps": [
-            {"host": node.host, "what": what, "why": why} for node in run.nodes for what, why in node.gaps.items()
+            {"host": node.host, "what": what, "why": why} for node in run.nodes for what, why in gaps_of(node).items()
         ],
     }
 

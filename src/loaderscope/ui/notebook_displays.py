@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from loaderscope import words
 from loaderscope.charts.markup import join, tag
-from loaderscope.charts.verdict import verdict
+from loaderscope.charts.verdict import blind_notice, verdict
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.report import report
 from loaderscope.diagnosis.review import findings_of
@@ -27,6 +27,8 @@ def of_findings(run: RunFolder, findings: Sequence[Finding]) -> str:
     """With none, the page's words for that, which tell a healthy job from one in which nothing was seen."""
     cards = [Markup(finding._repr_html_()) for finding in findings[:_MOST_FINDINGS]]
     more = len(findings) - len(cards)
+    if cards:
+        cards.append(blind_notice(run))
     return plain(join(cards) or verdict(run, [], interactive=False), tag("p", f"And {more} more.") if more else None)
 
 
