@@ -15,4 +15,5 @@ settings.load_profile("seeded")
 def runs_home(tmp_path_factory):
     """No test touches the user's own runs, or the network."""
     os.environ["LOADERSCOPE_DIR"] = str(tmp_path_factory.mktemp("runs"))
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
     os.environ["HF_HUB_OFFLINE"] = "1"

@@ -83,31 +83,6 @@ def test_a_histogram_is_within_one_percent(waits, share):
     assert histogram.percentile(share) == pytest.approx(sorted(waits)[math.ceil(share * len(waits)) - 1], rel=0.01)
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        ["--hf-token", "hunter2"],
-        ["--api_key=hunter2"],
-        ["--password=two words hunter2"],
-        ["wandb.api_key=hunter2"],
-        ["AWS_SECRET_ACCESS_KEY=hunter2"],
-        ["postgres://me:hunter2@db/x"],
-        ["https://bucket/x?a=1&X-Amz-Signature=hunter2"],
-        ["-c", "python train.py --token hunter2 --lr 1"],
-        ['{"secret": "hunter2"}'],
-        ["Authorization: Bearer hunter2"],
-        ["hf_hunter2hunter2hunter2"],
-    ],
-)
-def test_secrets_are_masked(command):
-    assert "hunter2" not in " ".join(secrets.mask_command(["python", *command]))
-
-
-def test_ordinary_options_are_not_masked():
-    command = ["python", "train.py", "--tokenizer", "bert", "--max_tokens=512", "--sort-key", "len", "--author", "me"]
-    assert secrets.mask_command(command) == command
-
-
 def test_only_allowed_variables_are_kept():
     assert secrets.allowed_environment({"HF_TOKEN": "x", "OMP_NUM_THREADS": "1"}) == {"OMP_NUM_THREADS": "1"}
 

@@ -97,10 +97,21 @@ def test_a_command_with_no_loader_says_so(ended):
     assert "without iterating loader 0" in refused(*QUICK, "--", sys.executable, "-c", "pass", cwd=ended.folder)
 
 
-def test_a_masked_command_is_not_replayed(tmp_path):
-    with Job(tmp_path, "list(DataLoader(range(4)))", arguments=["--token", "sesame"]) as job:
+def test_only_its_owner_replays_a_masked_command_and_reads_the_full_error(tmp_path):
+    source = """
+    import sys
+    if os.path.exists("broken"):
+        sys.exit(f"no access with {sys.argv[2]}")
+    list(DataLoader(range(4)))
+    """
+    with Job(tmp_path, source, arguments=["--token", "sesame"]) as job:
         job.launcher.wait(300)
-    assert "secrets masked" in refused(job.path, "--yes", *QUICK)
+    (tmp_path / "broken").touch()
+    assert "no access with sesame" in refused(job.path, "--yes", *QUICK)
+    assert list(job.path.glob("trials/*/trial.json"))
+    assert not any(b"sesame" in path.read_bytes() for path in job.path.rglob("*") if path.is_file())
+    stranger = os.environ | {"XDG_STATE_HOME": str(tmp_path / "elsewhere")}
+    assert "only the user who recorded it" in refused(job.path, "--yes", *QUICK, env=stranger)
 
 
 @pytest.mark.parametrize("has_bubblewrap", [True, False])

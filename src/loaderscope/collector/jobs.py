@@ -24,7 +24,7 @@ def job_name(command: Sequence[str], environment: Mapping[str, str], *, joins: b
 
     `joins` says that the user named the folder. Without that, only a Slurm job's nodes can find each other.
     """
-    arguments = list(_arguments(secrets.mask_command(command)))
+    arguments = [(name, _identifying(name, value)) for name, value in _arguments(command)]
     options = {name: value for name, value in arguments if name}
     sizes = [*map(environment.get, _SIZES), *map(options.get, _SIZE_OPTIONS)]
     is_spread = any(size not in (None, "1", "1:1") for size in sizes)
@@ -52,6 +52,12 @@ def _arguments(command: Sequence[str]) -> Iterator[tuple[str, str]]:
         if not equals and left and not left[0].startswith("-") and not left[0].endswith(".py"):
             value = left.pop(0)
         yield name.replace("-", "_").lower(), value
+
+
+def _identifying(name: str, value: str) -> str:
+    """The name is a digest, against which a weak password could be guessed. So none goes into it."""
+    may_hold_password = secrets.sounds_secret(name or value.partition("=")[0]) or re.search(r"://.*[@?]", value)
+    return secrets.MASK if may_hold_password else value
 
 
 def _digest(arguments: list[tuple[str, str]], environment: Mapping[str, str], is_spread: bool) -> str:

@@ -12,7 +12,7 @@ from loaderscope.sandbox import passes, projection, recommending, sources, verdi
 from loaderscope.sandbox.folder import State
 from loaderscope.sandbox.outcome import Outcome
 from loaderscope.sandbox.plan import Order
-from loaderscope.sandbox.session import Cancelled, Refused, Session, storable
+from loaderscope.sandbox.session import Cancelled, Refused, Session
 from loaderscope.store.reader import RunFolder
 
 _CONTENDED = "The cores were busy and a trial has low priority, so speeds may be higher in the job."
@@ -53,7 +53,7 @@ class _Conductor:
         if state["route"] == "replay" and baseline.loader:
             tried = f"over {baseline.loader['dataset']} with {words.count(baseline.loader['workers'], 'worker')}"
             number = self._session.plan.loader
-            state["notes"].append(storable(f"This is the script's loader {number}, {tried}. --loader N tries another."))
+            state["notes"].append(f"This is the script's loader {number}, {tried}. --loader N tries another.")
         if len(variants) == 1:
             self._choose_variants()
         for variant in variants[1:]:
@@ -73,7 +73,7 @@ class _Conductor:
         # The pass had no real training step, so whether the loader keeps up with one says nothing.
         findings = [each for each in findings_of(RunFolder(run)) if each.cause != "input-bound"] if run else []
         state["variants"] += [folders.blank_variant(fixes) for fixes in recommending.variants_for(findings)]
-        state["notes"] += [storable(f"Found {each.cause}: {each.summary}") for each in findings if each.fixes]
+        state["notes"] += [f"Found {each.cause}: {each.summary}" for each in findings if each.fixes]
         if len(state["variants"]) == 1:
             state["notes"].append("The diagnosis of the unchanged loader recommends no fix. Name one to try it anyway.")
 
@@ -102,7 +102,7 @@ class _Conductor:
             first_batch_seconds=outcome.first_batch_seconds,
             epoch_total_bytes=projection.epoch_total(outcome),
             snippet=outcome.loader.get("snippet") or None,
-            notes=[storable(note) for note in notes],
+            notes=notes,
         )
         return outcome
 
@@ -121,7 +121,7 @@ class _Conductor:
         variant.update(
             verdict=verdict.verdict,
             data=data.verdict,
-            summary=storable(f"{verdict.why} {data.why}"),
+            summary=f"{verdict.why} {data.why}",
             recommended=verdict.verdict == "better" and data.verdict in verdicts.TRUSTED_DATA,
         )
         if len(outcome.batches) < len(baseline.batches):

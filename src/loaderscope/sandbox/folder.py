@@ -9,6 +9,7 @@ from typing import Any
 
 from loaderscope.errors import LoaderscopeError
 from loaderscope.records import FORMAT
+from loaderscope.sandbox import remarks
 from loaderscope.store import files, home, identity
 from loaderscope.store.shapes import flag, many, moment, number, one_of, optional, record, text, whole
 
@@ -93,8 +94,10 @@ def read(folder: Path) -> State | None:
     if state is not None and state.get("status") == "running" and _STATE(state) and not _is_alive(folder, state):
         state = files.read_object(folder, STATE)  # it may have finished just now
         if state is not None and _STATE(state) and state["status"] == "running":
+            state = remarks.restored(folder, state)
             close(state, "failed", "The trial's supervisor was killed. Try again.")
-    return state if state is not None and _STATE(state) else None
+            return state
+    return remarks.restored(folder, state) if state is not None and _STATE(state) else None
 
 
 def close(state: State, status: str, error: str | None = None) -> None:

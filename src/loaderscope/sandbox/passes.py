@@ -20,7 +20,7 @@ from loaderscope.sandbox.folder import State
 from loaderscope.sandbox.meter import Meter
 from loaderscope.sandbox.outcome import Batch, Outcome
 from loaderscope.sandbox.plan import Order, names_in
-from loaderscope.sandbox.session import Session, storable
+from loaderscope.sandbox.session import Session
 from loaderscope.sandbox.sources import Snapshot
 from loaderscope.sandbox.wire import Message, Wire
 from loaderscope.store import creation, identity
@@ -78,7 +78,7 @@ class _Pass:
                 self._session.tick()
                 self._check_life()
         except _Stop as stop:
-            outcome.status, outcome.error = stop.status, stop.error and storable(stop.error)
+            outcome.status, outcome.error = stop.status, stop.error
         finally:
             self._end()
         return outcome
@@ -130,7 +130,7 @@ class _Pass:
             return None
         session = self._session
         name = f"variant-{[each is self._variant for each in session.state['variants']].index(True)}"
-        command = ["trial", ",".join(self._variant["fixes"]) or "unchanged"]
+        command = ["trial", *(f"--{fix}" for fix in self._variant["fixes"] or ["unchanged"])]
         node = creation.create_node(
             session.folder / name, command, mode="run", environment={}, directory="", listed=False
         )

@@ -18,7 +18,7 @@ from loaderscope.records import Event
 from loaderscope.sandbox import protection, recommending, room, workplace
 from loaderscope.sandbox.folder import State
 from loaderscope.sandbox.plan import Plan
-from loaderscope.store import identity, requests, secrets
+from loaderscope.store import identity, private, requests
 from loaderscope.store.reader import NodeFolder, RunFolder
 
 _FACTORY = "import sys; sys.path.append(sys.argv[1]); from loaderscope.sandbox.factory import main; main(sys.argv[2])"
@@ -106,14 +106,15 @@ def for_own_process(run: RunFolder, node_name: str, dataset: str, asked: Plan) -
 
 def for_replay(subject: Subject, asked: Plan, why: str) -> Plan:
     """Run it only with the user's consent: a stored command may be anything."""
-    node, info = subject.node, subject.node.info
-    if (problem := why_no_replay(subject)) is not None:
+    node = subject.node
+    started = private.invocation_of(node.info)
+    if (problem := why_no_replay(subject)) is not None or started is None:
         raise LoaderscopeError(f"{why} {problem}")
     collector = node.latest.get("collector", {})
     is_beside_job = node.status == "running" and collector.get("machine") == identity.this_machine()
     if is_beside_job:
         room.require(node, subject.rank, replays=True)
-    command, trainer = list(info["command"]), node.processes.get(subject.loader["process"])
+    command, trainer = list(started.command), node.processes.get(subject.loader["process"])
     python = trainer.executable if trainer and trainer.executable and os.path.isfile(trainer.executable) else None
     if python and command[0].startswith("python"):
         command[0] = python
@@ -123,24 +124,24 @@ def for_replay(subject: Subject, asked: Plan, why: str) -> Plan:
         job=_job(subject) if is_beside_job else None,
         command=command,
         programs=os.path.dirname(python) if python and command[0] != python else None,
-        directory=os.path.realpath(info["directory"]),
-        variables=secrets.allowed_environment(info["environment"]),
+        directory=os.path.realpath(started.directory),
+        variables=started.environment,
         notes=[why + REPLAYED],
     )
 
 
 def why_no_replay(subject: Subject) -> str | None:
-    info, run = subject.node.info, subject.run
-    command, ranks = info["command"], {event["rank"] for node in run.nodes for event in node.loaders.values()}
-    if info["masked"]:
-        return f"Its command was stored with secrets masked, so it cannot be replayed. {_INSTEAD}"
-    if len(command) < 2 or any("ipykernel" in word for word in command) or not info["directory"]:
+    run = subject.run
+    started = private.invocation_of(subject.node.info)
+    if started is None:
+        return f"Its command was stored with secrets masked, and only the user who recorded it has it whole. {_INSTEAD}"
+    command, directory, environment = started
+    ranks = {event["rank"] for node in run.nodes for event in node.loaders.values()}
+    if len(command) < 2 or any("ipykernel" in word for word in command) or not directory:
         return f"It has no script to replay. Call loaderscope.trial(loader) where the loader is. {_INSTEAD}"
-    if "\0" in "".join([*command, info["directory"], *info["environment"].values()]) or not os.path.isdir(
-        info["directory"]
-    ):
-        return f"Its folder {info['directory']} is not on this machine. {_INSTEAD}"
-    is_one_rank = info["environment"].get("WORLD_SIZE", "1") != "1"
+    if "\0" in "".join([*command, directory, *environment.values()]) or not os.path.isdir(directory):
+        return f"Its folder {directory} is not on this machine. {_INSTEAD}"
+    is_one_rank = environment.get("WORLD_SIZE", "1") != "1"
     if len(run.nodes) > 1 or is_one_rank or (len(ranks) > 1 and run.status == "running"):
         return f"A replay would wait for the job's other ranks, or join them. {_INSTEAD}"
     return None

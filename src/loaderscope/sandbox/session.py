@@ -10,13 +10,13 @@ from pathlib import Path
 
 from loaderscope.records import FORMAT
 from loaderscope.sandbox import folder as folders
+from loaderscope.sandbox import remarks
 from loaderscope.sandbox.plan import Plan
 from loaderscope.sandbox.room import Room
 from loaderscope.sandbox.wire import Wire, is_readable
-from loaderscope.store import files, secrets
+from loaderscope.store import files
 
 _SAVE_SECONDS = 0.5
-_LONGEST_TEXT = 6000
 
 
 class Cancelled(Exception):
@@ -50,6 +50,7 @@ class Session:
         }
         self._guard = os.getppid()
         self._saved_at = 0.0
+        self._kept: list[folders.State] = []
         self._wanted = (b"", time.monotonic())
 
     def announce(self, stage: str) -> None:
@@ -58,7 +59,12 @@ class Session:
 
     def save(self) -> None:
         self._saved_at = time.monotonic()
-        files.write_object(self.folder / folders.STATE, self.state)
+        stored = remarks.storable(self.state)
+        texts = remarks.whole(self.state)
+        if texts != self._kept and (self._kept or stored != self.state):
+            remarks.keep(self.folder, texts)
+            self._kept = texts
+        files.write_object(self.folder / folders.STATE, stored)
 
     def tick(self) -> None:
         """Every loop that waits calls this."""
@@ -79,9 +85,3 @@ class Session:
     def accept(self, seconds: float) -> Wire | None:
         self.tick()
         return Wire(self._listener.accept()[0]) if is_readable(self._listener.fileno(), seconds) else None
-
-
-def storable(text: str) -> str:
-    """The end of an error or of a script's output, with secrets masked."""
-    lines = text[-_LONGEST_TEXT:].splitlines()
-    return "\n".join(secrets.mask_command([line])[0] for line in lines)

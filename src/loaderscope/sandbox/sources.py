@@ -18,7 +18,7 @@ from loaderscope.collector.launch import Recording
 from loaderscope.errors import LoaderscopeError
 from loaderscope.sandbox import family, protection
 from loaderscope.sandbox.meter import Meter
-from loaderscope.sandbox.session import Refused, Session, storable
+from loaderscope.sandbox.session import Refused, Session
 from loaderscope.sandbox.wire import Wire
 from loaderscope.store import creation, files, identity, requests
 from loaderscope.store.reader import RunFolder
@@ -163,7 +163,7 @@ def _why_it_ended(session: Session, code: int) -> str:
     plan = session.plan
     with open(Path(session.work, "output"), "rb") as output:
         output.seek(max(0, os.fstat(output.fileno()).st_size - 3000))
-        said = storable(output.read().decode(errors="replace")).strip()
+        said = output.read().decode(errors="replace").strip()
     if plan.route == "factory":
         problem = "The factory gave no loader."
     elif code:

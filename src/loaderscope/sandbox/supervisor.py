@@ -71,17 +71,15 @@ def main() -> None:
 
 def _supervise(plan: Plan, folder: Path, work: str, listener: socket.socket) -> None:
     from loaderscope.sandbox.conductor import conduct
-    from loaderscope.sandbox.session import Session, storable
+    from loaderscope.sandbox.session import Session
 
     session = Session(plan, folder, work, listener)
     try:
         session.save()
         status, error = conduct(session)
     except Exception:  # noqa: BLE001 - nobody reads this process's output, so the folder must say it
-        status, error = (
-            "failed",
-            storable(f"The trial failed through a fault of loaderscope.\n{traceback.format_exc()}"),
-        )
+        status = "failed"
+        error = f"The trial failed through a fault of loaderscope.\n{traceback.format_exc()}"
     listener.close()
     _clean_up(work)
     folders.close(session.state, status, error)

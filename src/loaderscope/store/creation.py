@@ -12,7 +12,7 @@ from pathlib import Path
 
 from loaderscope.errors import LoaderscopeError
 from loaderscope.records import FORMAT
-from loaderscope.store import files, home, secrets
+from loaderscope.store import files, home, private, secrets
 
 ACROSS_HOSTS = "hosts-"
 """Begins the name of a job that shows no sign of being distributed. On the same host, that is another job."""
@@ -39,15 +39,11 @@ def create_node(
             run = _place_in_home(_stem(command, environment), job)
         created = _claim(run, job)
         node = _fresh_folder(run / "nodes", _safe_name(os.uname().nodename))
-        masked = secrets.mask_command(command)
         info = {
             "host": os.uname().nodename,
             "started": time.time(),
             "mode": mode,
-            "command": masked,
-            "masked": masked != list(command),
-            "directory": directory.encode(errors="replace").decode(),
-            "environment": secrets.allowed_environment(environment),
+            **private.describe(command, directory, environment, keep=listed),
             "job": job,
         }
         files.write_object(node / "node.json", info)
@@ -130,8 +126,8 @@ def _link_from_home(run: Path) -> None:
 def _stem(command: Sequence[str], environment: Mapping[str, str]) -> str:
     if any("ipykernel" in word for word in command[1:3]):
         return _safe_name(Path(environment.get("JPY_SESSION_NAME") or "notebook").stem)
-    command = secrets.mask_command(command)
-    modules = [name for flag, name in itertools.pairwise(command) if flag == "-m"]
+    command = secrets.mask_command(command, os.curdir)
+    modules = [name for flag, name in itertools.pairwise(command) if flag == "-m" and name != secrets.MASK]
     scripts = [Path(word).stem for word in command if word.endswith((".py", ".sh", ".ipynb"))]
     return _safe_name([*scripts, *(name.rpartition(".")[2] for name in modules), Path(command[0]).name][0])
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from loaderscope.errors import LoaderscopeError
 from loaderscope.records import FORMAT, NODE, Event, Table
-from loaderscope.store import files, home, identity, secrets, shapes
+from loaderscope.store import files, home, identity, secrets, shapes, unfiltered
 from loaderscope.store.writer import EVENTS_FILE
 
 if TYPE_CHECKING:
@@ -52,6 +52,8 @@ class NodeFolder:
     def __init__(self, path: Path, info: dict[str, Any]) -> None:
         self.path, self.name, self.info = path, path.name, info
         self.host: str = info["host"]
+        self.is_filtered = info.get("filtered") is True
+        """False for a node that may hold secrets, which are then masked as it is read."""
         self.events: list[Event] = []
         """Every event in order, less those that `processes` holds, and those of which only the newest matter."""
         self.latest: dict[str, Event] = {}
@@ -73,6 +75,12 @@ class NodeFolder:
         from loaderscope.store import tables  # NumPy is too heavy for the launcher, which reads only events
 
         return tables.read(self.path, table, start, end, most)
+
+    @property
+    def command(self) -> list[str]:
+        """What is plainly harmless of the job's command line."""
+        stored: list[str] = self.info["command"][:256]
+        return stored if self.is_filtered else secrets.mask_command(stored)
 
     @property
     def last_written(self) -> float:
@@ -134,6 +142,8 @@ class NodeFolder:
 
     def _take(self, event: Event) -> None:
         kind = event["kind"]
+        if not self.is_filtered:
+            unfiltered.filter_event(event)
         self.latest[kind] = event
         if kind not in _UNLISTED:
             self.events.append(event)
@@ -206,5 +216,4 @@ class RunFolder:
 
     @property
     def command(self) -> str:
-        """The job's command line, with secrets masked."""
-        return shlex.join(secrets.mask_command(self.nodes[0].info["command"][:256])) if self.nodes else ""
+        return shlex.join(self.nodes[0].command) if self.nodes else ""

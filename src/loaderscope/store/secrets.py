@@ -1,49 +1,112 @@
-"""What of a job's command line and environment may be stored. Run folders get sent around."""
+"""What of a job's command line and environment may be stored: only what is plainly harmless. Runs get sent around."""
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 
 MASK = "***"
-_NAME = r"[\w.-]*(?:token|secret|passw(?:or)?d|pwd|credentials?|auth|(?:api|access|private|secret|wandb)[_.-]?key)"
-_SECRET_FLAG = re.compile(rf"--?(?:{_NAME}|key)", re.IGNORECASE)
-_PATTERNS = (
-    re.compile(rf"""((?:\b{_NAME}|--key|[?&](?:key|sig|[\w-]*signature))["']?\s*[=:]\s*["']?)[^\s"'&,}}]+""", re.I),
-    re.compile(rf"""((?:^|\s)--?(?:{_NAME}|key)\s+["']?)[^\s"']+""", re.I),
-    re.compile(r"(://[^/\s:@]*:)[^/\s@]+(?=@)"),
-    re.compile(r"""(\b(?:Bearer|Basic)\s+)[^\s"']+"""),
-    re.compile(r"()\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA)[A-Za-z0-9][\w-]{15,}"),
-)
-_WHOLE_VALUE = re.compile(rf"(-{{0,2}}(?:{_NAME}|key)=).+", re.IGNORECASE | re.DOTALL)
-_LONGEST_ARGUMENT = 4096
 ALLOWED_VARIABLES = frozenset(
     """ARROW_DEFAULT_MEMORY_POOL CONDA_PREFIX CUDA_DEVICE_ORDER CUDA_VISIBLE_DEVICES HF_DATASETS_OFFLINE HF_HUB_OFFLINE
     LOCAL_RANK MALLOC_ARENA_MAX MALLOC_MMAP_THRESHOLD_ MALLOC_TRIM_THRESHOLD_ MKL_NUM_THREADS NUMEXPR_NUM_THREADS
     OMP_NUM_THREADS OPENBLAS_NUM_THREADS PYTHONHASHSEED PYTHONMALLOC PYTHONPATH RANK SLURM_CPUS_PER_TASK SLURM_JOB_ID
     SLURM_MEM_PER_CPU SLURM_MEM_PER_NODE TOKENIZERS_PARALLELISM VIRTUAL_ENV WORLD_SIZE""".split()  # noqa: SIM905
 )
+_LAUNCHERS = frozenset(
+    """accelerate bash conda deepspeed env fit ipython launch mpirun nice pixi poetry run sh srun torchrun
+    uv""".split()  # noqa: SIM905
+)
+_SETTINGS = frozenset(
+    """true false none null yes no on off auto cpu cuda gpu fork forkserver spawn bf16 fp16 fp32 jemalloc malloc
+    mimalloc pymalloc system pci_bus_id fastest_first random""".split()  # noqa: SIM905
+)
+_SCRIPTS = (".py", ".sh", ".ipynb")
+_FILES = (*_SCRIPTS, ".yaml", ".yml", ".json", ".jsonl", ".toml", ".csv", ".txt", ".parquet", ".tar", ".pt", ".ckpt")
+_LONGEST_NAME = 80
+_LONGEST_PATH = 1024
+
+_PYTHON = re.compile(r"python[\d.]*t?")
+_ONE_NUMBER = r"[-+]?(?:\d{1,9}(?:_\d{3}){0,3}(?:\.\d{0,9})?|\.\d{1,9})(?:e[-+]?\d{1,3})?(?:[kmgt]i?b?|%)?"
+_NUMBERS = re.compile(rf"[\[(]?{_ONE_NUMBER}(?:[,:x] ?{_ONE_NUMBER}){{0,15}}[\])]?", re.IGNORECASE | re.ASCII)
+# As people write them, such as `resnet50`, `batchSize` or `fp16o2`. A generated key mixes its characters more.
+_WORD = re.compile(r"(?:[A-Z]?[a-z]{1,20}(?:[A-Z][a-z]{2,20}){0,3}|[A-Z]{1,12})?(?:\d{1,4}(?:[a-z]{1,5}\d?)?)?")
+_ASSIGNMENT = re.compile(r"(--?|\+{0,2}|~)([A-Za-z][\w./-]*)=([^=].*)", re.DOTALL)
+_SECRET_NAME = re.compile(r"(?:token|secret|pass(?:w(?:or)?d|phrase|code)?|pwd?|\bpin|otp|auth|credentials?|key)$")
 
 
-def mask_command(command: Sequence[str]) -> list[str]:
-    masked = []
-    for previous, argument in zip(["", *command], command, strict=False):
-        if len(argument) > _LONGEST_ARGUMENT:
-            argument = argument[:_LONGEST_ARGUMENT] + "…"
-        argument = argument.encode(errors="replace").decode()
-        if _SECRET_FLAG.fullmatch(previous) and not argument.startswith("--"):
-            argument = MASK
-        elif whole := _WHOLE_VALUE.fullmatch(argument):
-            argument = whole[1] + MASK
-        for pattern in _PATTERNS:
-            argument = pattern.sub(rf"\g<1>{MASK}", argument)
-        masked.append(argument)
+def mask_command(command: Sequence[str], directory: str | None = None) -> list[str]:
+    """Keep the program, options' names, numbers and local paths. With its `directory`, paths are also looked up."""
+    masked: list[str] = []
+    is_launching = True
+    for previous, word in zip(["", *command], command, strict=False):
+        if is_launching and _is_program(word, previous, is_first=not masked):
+            masked.append(word)
+        elif previous.startswith("-") and sounds_secret(previous) and not (word.startswith("--") and word.islower()):
+            masked.append(MASK)
+        else:
+            masked.append(_mask_argument(word, directory))
+        if word.endswith(_SCRIPTS) or previous == "-c" or (previous == "-m" and not word.startswith("torch.")):
+            is_launching = False
     return masked
 
 
+def sounds_secret(name: str) -> bool:
+    """The value of such an option is withheld even when it is a number or a path."""
+    return "=" not in name and _SECRET_NAME.search(name.lower().replace("_", "-")) is not None
+
+
+def is_name(text: str) -> bool:
+    return 0 < len(text) <= _LONGEST_NAME and all(map(_WORD.fullmatch, re.split(r"[_.-]", text)))
+
+
+def looks_like_path(text: str) -> bool:
+    is_marked = text.startswith(("/", "./", "../", "~/")) or text.endswith(_FILES)
+    parts = filter(None, text.removeprefix("~").split("/"))
+    return is_marked and "//" not in text and len(text) <= _LONGEST_PATH and all(map(is_name, parts))
+
+
 def allowed_environment(environment: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: value[:_LONGEST_ARGUMENT].encode(errors="replace").decode()
-        for name, value in environment.items()
-        if name in ALLOWED_VARIABLES
-    }
+    """The variables that shape a loader's memory and speed, with their true values."""
+    return {name: value for name, value in environment.items() if name in ALLOWED_VARIABLES}
+
+
+def mask_environment(environment: Mapping[str, str], directory: str) -> dict[str, str]:
+    masked = {}
+    for name, value in allowed_environment(environment).items():
+        parts = [MASK] if "://" in value else value.split(os.pathsep)[:16]
+        masked[name] = os.pathsep.join(_mask_value(part, directory) for part in parts)
+    return masked
+
+
+def _is_program(word: str, previous: str, *, is_first: bool) -> bool:
+    if is_first or previous == "-m":
+        return is_name(word)
+    return not sounds_secret(previous) and (word in _LAUNCHERS or _PYTHON.fullmatch(word) is not None)
+
+
+def _mask_argument(word: str, directory: str | None) -> str:
+    if word in ("-", "--") or re.fullmatch(r"-[A-Za-z]", word) or (word.startswith("--") and is_name(word)):
+        return word
+    assignment = _ASSIGNMENT.fullmatch(word)
+    if assignment is None:
+        return _mask_value(word, directory)
+    sign, name, value = assignment.groups()
+    if not is_name(name.replace("/", ".")):
+        return MASK
+    return f"{sign}{name}={MASK if sounds_secret(name) else _mask_value(value, directory)}"
+
+
+def _mask_value(value: str, directory: str | None) -> str:
+    if len(value) > _LONGEST_PATH or not value.isprintable():
+        return MASK
+    if not value or _NUMBERS.fullmatch(value) or value.lower() in _SETTINGS or looks_like_path(value):
+        return value
+    if directory is None or "://" in value:
+        return MASK
+    if os.path.lexists(os.path.join(directory, value)):
+        return value
+    parent, name = os.path.split(value)
+    if parent.strip("/") and os.path.isdir(os.path.join(directory, parent)):  # such as an output, yet to be made
+        return value if is_name(name) else os.path.join(parent, MASK)
+    return MASK

@@ -1,0 +1,79 @@
+"""What stays with the user, outside the folders that people share: a job's true command, and a trial's full errors."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import stat
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from loaderscope.store import files, secrets
+
+_NAME = re.compile(r"[a-z0-9-]{1,64}")
+
+
+class Invocation(NamedTuple):
+    """How a job was started."""
+
+    command: list[str]
+    directory: str
+    environment: dict[str, str]
+
+
+def describe(command: Sequence[str], directory: str, environment: Mapping[str, str], *, keep: bool) -> dict[str, Any]:
+    """The fields of node.json that tell how the job was started. With `keep`, the truth is kept for a replay."""
+    true = Invocation(list(command), directory, secrets.allowed_environment(environment))
+    shown = Invocation(
+        secrets.mask_command(command, directory),
+        directory.encode(errors="replace").decode(),
+        secrets.mask_environment(environment, directory),
+    )
+    name = None
+    if keep and shown != true:
+        name = f"command-{os.urandom(16).hex()}"
+        write(name, true._asdict())
+    return shown._asdict() | {"masked": shown != true, "filtered": True, "private": name}
+
+
+def invocation_of(info: Mapping[str, Any]) -> Invocation | None:
+    """From a node.json. None when something was withheld from it, and this user does not have the truth."""
+    if not info["masked"]:
+        return Invocation(list(info["command"]), info["directory"], secrets.allowed_environment(info["environment"]))
+    kept = read(str(info.get("private")))
+    return Invocation(**kept) if kept is not None and kept.keys() == set(Invocation._fields) else None
+
+
+def write(name: str, value: dict[str, Any]) -> None:
+    """With no place to write, nothing is kept, and the job or the trial goes on."""
+    for folder in _folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if _is_mine(folder):
+                files.write_object(folder / f"{name}.json", value)
+                return
+
+
+def read(name: str) -> dict[str, Any] | None:
+    if not _NAME.fullmatch(name):
+        return None
+    found = (files.read_object(folder, f"{name}.json") for folder in _folders() if _is_mine(folder))
+    return next(filter(None, found), None)
+
+
+def _folders() -> list[Path]:
+    """Never under LOADERSCOPE_DIR, which may be a team's. The second serves a container with a read-only home."""
+    state = Path(os.path.expanduser(os.environ.get("XDG_STATE_HOME") or "~/.local/state"))
+    temporary = Path(os.environ.get("TMPDIR") or "/tmp")
+    folders = [state / "loaderscope-private", temporary / f"private-loaderscope-{os.getuid()}"]
+    return [folder for folder in folders if folder.is_absolute()]
+
+
+def _is_mine(folder: Path) -> bool:
+    try:
+        status = folder.lstat()
+    except OSError:
+        return False
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o022
