@@ -62,11 +62,13 @@ def assert_unharmed(job, spool):
     assert not spool.exists()
 
 
-def test_the_collector_is_killed(tmp_path):
+def test_the_collector_is_killed_with_its_keeper(tmp_path):
     with Job(tmp_path, CHECKED, arguments=["flood"]) as job:
         at_random_moment(job, 1)
         spool = spool_of(job)
-        job.collector().kill()
+        collector = job.collector()
+        collector.parent().kill()
+        collector.kill()
         assert_unharmed(job, spool)
     assert "collector stopped early" in job.stderr
     assert job.report()["status"] == "failed"

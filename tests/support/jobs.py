@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -168,7 +169,9 @@ class Job:
         """Kill the job, and let the launcher and the collector clean up before they are killed too."""
         for process in self.tree():
             with contextlib.suppress(psutil.Error):
-                if process != self._root and "loaderscope.collector" not in " ".join(process.cmdline()):
+                if process != self._root and not re.search(
+                    "loaderscope.(collector|keeper)", " ".join(process.cmdline())
+                ):
                     process.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.launcher.wait(20)

@@ -41,6 +41,8 @@ class Coroner:
             if self._was_killed(process):
                 self._record(process)
         self._desk.spool.forget(process.pid)
+        if process is not self._job.processes.root:
+            self._desk.notes.forget(process.pid)
 
     def _was_killed(self, process: Tracked) -> bool:
         code = process.exit_code

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from loaderscope import words
 from loaderscope.collector.job import Job, Message
+from loaderscope.collector.notes import Notes
 from loaderscope.collector.processes import Tracked
 from loaderscope.collector.spool import Spool
 from loaderscope.errors import LoaderscopeError
@@ -29,6 +30,7 @@ _PASSED_ON_SECONDS = 120.0
 class Desk:
     def __init__(self, job: Job, spool: Spool) -> None:
         self.job, self.spool, self.recorder = job, spool, job.recorder
+        self.notes = Notes(spool.path)
         self.closing = False
         """The job has ended. A task gets a few more turns to save what it has."""
         self.awaited: dict[int, dict[str, Any] | None] = {}
@@ -71,17 +73,20 @@ class Desk:
                     (self.recorder.folder / REQUESTS / name).unlink()
                     self.start(self._serve(name, request or {}))
         tasks, self._tasks = self._tasks, []
-        self._tasks += [task for task in tasks if next(task, True) is None]
+        for task in tasks:
+            with self.recorder.attempt("probes"):
+                if next(task, True) is None:
+                    self._tasks.append(task)
 
     def _serve(self, name: str, request: dict[str, Any]) -> Task[None]:
         try:
             reply = yield from self._handle(request)
         except LoaderscopeError as error:
             reply = {"error": str(error)}
-        except (OSError, TypeError, KeyError, ValueError) as error:
+        except Exception as error:  # noqa: BLE001 - a failed request is its asker's problem, and no gap in the run
             reply = {"error": f"The collector could not handle the request: {error!r}"}
         self.recorder.flush()  # so that the asker finds the events that its request caused
-        with contextlib.suppress(OSError):
+        with self.recorder.attempt("replies"), contextlib.suppress(OSError):
             files.write_object(self.recorder.folder / REPLIES / name, reply)
 
     def _handle(self, request: dict[str, Any]) -> Task[dict[str, Any]]:

@@ -24,6 +24,12 @@ def _ask(query: Callable[..., Any], *arguments: Any) -> Any:
         return None
 
 
+def _text(query: Callable[..., Any], handle: Any) -> str:
+    """The old `pynvml` package, which shadows nvidia-ml-py where both are installed, returns bytes."""
+    answer = _ask(query, handle) or ""
+    return answer.decode(errors="replace") if isinstance(answer, bytes) else str(answer)
+
+
 class Gpus:
     def __init__(self) -> None:
         self.gaps: dict[str, str] = {}
@@ -39,8 +45,8 @@ class Gpus:
             return
         for index, handle in enumerate(handles):
             if handle is not None:
-                name, uuid = (_ask(query, handle) for query in (pynvml.nvmlDeviceGetName, pynvml.nvmlDeviceGetUUID))
-                self._all.append(Device(index, name or "GPU", uuid or "", handle))
+                name = _text(pynvml.nvmlDeviceGetName, handle) or "GPU"
+                self._all.append(Device(index, name, _text(pynvml.nvmlDeviceGetUUID, handle), handle))
         if not self._all:
             self.gaps["gpu"] = "The NVIDIA driver reports no GPU that this job may use."
 
@@ -71,7 +77,7 @@ class Gpus:
             return entry.startswith("GPU-") and device.uuid.startswith(entry)
         slices = range(_ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, device.handle) or 0)
         handles = [_ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, device.handle, index) for index in slices]
-        uuids = [_ask(pynvml.nvmlDeviceGetUUID, handle) or "" for handle in handles if handle is not None]
+        uuids = [_text(pynvml.nvmlDeviceGetUUID, handle) for handle in handles if handle is not None]
         return entry.startswith(f"MIG-{device.uuid}/") or any(uuid.startswith(entry) for uuid in uuids)
 
     def sample(self, now: float, pids: Collection[int]) -> tuple[list[GpuRow], dict[int, float]]:
@@ -79,7 +85,7 @@ class Gpus:
         rows = []
         by_process: dict[int, float] = {}
         for device in self.devices:
-            processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, device.handle) or []
+            processes = self._processes(device)
             ours = {each.pid: each.usedGpuMemory or GAP for each in processes if each.pid in pids}
             for pid, used in ours.items():
                 by_process[pid] = by_process.get(pid, 0.0) + used
@@ -93,6 +99,13 @@ class Gpus:
             rows.append(GpuRow(now, device.gpu, self._utilisation(device), used, size, sum(ours.values()) or GAP))
         # Once the job shows up on some GPUs, the others are somebody else's.
         return [row for row in rows if row.gpu in self._in_use or not self._in_use], by_process
+
+    def _processes(self, device: Device) -> list[Any]:
+        try:
+            return list(pynvml.nvmlDeviceGetComputeRunningProcesses(device.handle))
+        except pynvml.NVMLError as error:
+            self.gaps["gpu processes"] = f"NVML does not list the processes on a GPU: {error}."
+            return []
 
     def _utilisation(self, device: Device) -> float:
         try:

@@ -18,6 +18,7 @@ from loaderscope.records import GAP
 Message = dict[str, Any]
 _MOST_JUDGED_LOADERS = 32
 _MOST_KEPT_LOADERS = 512
+_THREAD_WORKERS = "A loader's workers are threads, so their memory and CPU count as the trainer's."
 
 
 class Job:
@@ -157,6 +158,17 @@ class Job:
         )
         return loader
 
+    def restore_loader(self, loader: Loader, trainer: Tracked) -> Pace:
+        """One that an earlier collector recorded. They come in the order of their keys."""
+        pace = self.paces[loader.key] = self._by_trainer[trainer.key, loader.settings["local"]] = Pace(
+            loader, self.recorder
+        )
+        self._keys = itertools.count(loader.key + 1)
+        self._numbers[loader.rank] = itertools.count(loader.number + 1)
+        if trainer.ended is None:
+            self._judge(loader)
+        return pace
+
     def _left_by_restart(self, local: int, settings: Message) -> Pace | None:
         """After an elastic restart, a rank's loaders keep their numbers."""
         wanted = settings | {"local": local}
@@ -214,6 +226,9 @@ class Job:
     def _workers(self, trainer: Tracked, at: float, message: Message) -> None:
         if (pace := self.pace_of(trainer, message["loader"])) is not None:
             for number, pid in enumerate(message["pids"]):
+                if pid is None:
+                    self.recorder.gap("workers", _THREAD_WORKERS)
+                    continue
                 process = self.processes.get(pid, at)
                 if (process.loader, process.worker) != (pace.loader, number):
                     self.add_worker(process, pace.loader, number)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 from typing import Any
 
 from loaderscope.collector.budget import Budget
@@ -29,12 +28,8 @@ class Judge:
         evidence = self._job.evidence
         evidence.now = now = self._recorder.now()
         evidence.ended = last
-        try:
-            with self._budget.spending():
-                findings, probes, self.forecast = rules.judge(evidence)
-        except (ArithmeticError, LookupError, TypeError, ValueError):  # a fault in a rule must not end the recording
-            self._recorder.gap("findings", f"A rule failed, so findings may be missing: {traceback.format_exc(-1)}")
-            return
+        with self._budget.spending():
+            findings, probes, self.forecast = rules.judge(evidence, lambda: self._recorder.attempt("findings"))
         for probe in () if last else probes:
             self._probes.wish(probe)
         changed = _gist(findings) != _gist(self._published)
@@ -43,7 +38,12 @@ class Judge:
         pause = min(max(2.0, (now - self._changed_at) * _REFRESH_SHARE), _LONGEST_REFRESH)
         if changed or (findings != self._published and (last or now > self._published_at + pause)):
             self._published, self._published_at = findings, now
-            self._recorder.event("findings", findings=[finding.as_json() for finding in findings])
+            subjects = {id(finding): subject for subject, finding in evidence.standing.items()}
+            self._recorder.event(
+                "findings",
+                findings=[finding.as_json() for finding in findings],
+                subjects=[subjects[id(finding)] for finding in findings],  # for a collector that replaces this one
+            )
             is_distributed = any(trainer.rank for trainer in evidence.trainers)
             for finding in (finding for finding in findings if finding.severity != "note" and not last):
                 whose = f"rank {finding.rank}: " if finding.rank is not None and is_distributed else ""

@@ -11,13 +11,11 @@ import sys
 import time
 from pathlib import Path
 
-import loaderscope
-from loaderscope import records
+from loaderscope import keeper, records
 from loaderscope.collector import spool as spools
 from loaderscope.collector.spool import Spool
 from loaderscope.store import files
 
-_PROGRAM = "import sys; sys.path[:] = sys.path[1:] + sys.argv[1:2]; from loaderscope.collector.main import main; main()"
 _WRITE_PATIENCE = 2.0
 
 
@@ -38,26 +36,27 @@ class Recording:
         self.node = node
         self._spool: Spool | None = Spool.create(node)
         self.spool = self._spool.path
-        self._collector: subprocess.Popen[bytes] | None = None
+        self._keeper: subprocess.Popen[bytes] | None = None
 
     def start(self, pid: int, *, mode: str, memory_limit: int | None = None, quiet: bool = False) -> None:
         """In the mode "run", the caller must `finish` with the exit code. `quiet` keeps warnings off standard error."""
         settings = {"spool": self.spool, "node": str(self.node), "pid": pid, "mode": mode, "limit": memory_limit}
         settings |= {"quiet": quiet, "starter": os.getpid()}
-        self._collector = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM, str(Path(loaderscope.__file__).parent.parent), json.dumps(settings)],
+        pipe = os.path.join(self.spool, records.SPOOL_PIPE)
+        self._keeper = subprocess.Popen(
+            [sys.executable, "-S", keeper.__file__, mode, str(os.getpid()), pipe, json.dumps(settings)],
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE if mode == "watch" else subprocess.DEVNULL,
             stderr=subprocess.DEVNULL if quiet else None,
             env=own_environment(),
             cwd="/",
             start_new_session=True,
         )
-        if mode == "watch":
-            self._collector.wait()  # it has forked, so that the job gains no child
-        else:
-            with contextlib.suppress(OSError):
-                spools.claim(self.spool, self._collector.pid)
+        owner = self._keeper.pid
+        if mode == "watch":  # it forks, and names its child
+            owner = int(self._keeper.communicate()[0] or owner)
+        with contextlib.suppress(OSError):
+            spools.claim(self.spool, owner)
 
     def release(self) -> None:
         """Let go of the pipe. Somebody else must hold it open by now, or what is in it is lost."""
@@ -74,18 +73,18 @@ class Recording:
             time.sleep(0.005)
         self.release()
         ended = not spools.is_owned(self.spool)
-        if ended or self._collector is None:
+        if ended or self._keeper is None:
             shutil.rmtree(self.spool, ignore_errors=True)
         if code is not None and not os.path.exists(os.path.join(self.spool, "lingering")):
             with contextlib.suppress(OSError):
                 self._record_exit(code)
-        if ended and self._collector is not None:
+        if ended and self._keeper is not None:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._collector.wait(1)
+                self._keeper.wait(1)
         return ended
 
     def _is_collecting(self, deadline: float) -> bool:
-        return self._collector is not None and spools.is_owned(self.spool) and time.monotonic() < deadline
+        return self._keeper is not None and spools.is_owned(self.spool) and time.monotonic() < deadline
 
     def _record_exit(self, code: int) -> None:
         """In a child, since a thread that is stuck on a stalled file system would keep this process from ending."""

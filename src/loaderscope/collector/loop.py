@@ -7,19 +7,25 @@ import select
 import signal
 import time
 from pathlib import Path
+from typing import Any
 
-from loaderscope import records
+from loaderscope import records, words
+from loaderscope.collector import takeover
 from loaderscope.collector.deaths import Coroner
 from loaderscope.collector.desk import Desk
 from loaderscope.collector.job import Job, Message
 from loaderscope.collector.judge import Judge
 from loaderscope.collector.launch import status_of
 from loaderscope.collector.node import Node
+from loaderscope.collector.notes import Progress
 from loaderscope.collector.probes import Probes
 from loaderscope.collector.processes import Processes
 from loaderscope.collector.recorder import Recorder
 from loaderscope.collector.spool import Spool
+from loaderscope.diagnosis.causes.deaths import CRASHES, how_it_ended
+from loaderscope.records import NodeRow
 from loaderscope.store import identity
+from loaderscope.store.reader import NodeFolder
 
 _CLOSE_LOOK_SECONDS = 60.0
 _LAUNCHER_PATIENCE = 3.0
@@ -44,8 +50,31 @@ class Collector:
         self._finish: Message | None = None
         self._began = self._paced_at = recorder.now()
         self._rounds = 0
+        self._asks_nvml = True
+        self._attempt = recorder.attempt
+
+    def take_over(self, code: int, progress: Progress | None) -> None:
+        """From a collector that ended with this exit code. One that left no progress had recorded nothing."""
+        progress = progress or Progress(self._recorder.epoch, self._began, batches=0, peak_total=None, fetched={})
+        self._node.peak_total = progress.peak_total
+        with self._attempt("processes"):
+            recorded = NodeFolder(self._recorder.folder, {"host": ""})
+            recorded.refresh()
+            takeover.restore(self._job, recorded, progress)
+            if self._outside is not None:
+                self._outside.resume()
+        for pid, message in self._desk.notes.messages():
+            self._hear(records.MESSAGE_END_FRAME, pid, message)
+        if code in CRASHES:  # NVML is the only native library in here that is not Python's own
+            self._asks_nvml = False
+            self._recorder.gap("gpu", "The collector crashed in native code, so its replacement leaves NVML alone.")
+        unseen = words.duration(max(0, self._recorder.now() - progress.time))
+        why = f"The collector {how_it_ended(code)} and was replaced. For up to {unseen} the job was not watched."
+        self._recorder.gap("collector", why)
+        self._recorder.add(records.NODE, NodeRow(self._recorder.now()))  # breaks the plots' lines
 
     def run(self) -> None:
+        self._note_progress()
         next_round = 0.0
         while True:
             self._listen()
@@ -55,7 +84,8 @@ class Collector:
                 interval = self._interval()
                 next_round = time.monotonic() + interval
                 self._round(interval)
-            self._desk.work()
+            with self._attempt("replies"):
+                self._desk.work()
             self._sleep(next_round)
         self._close()
 
@@ -75,13 +105,22 @@ class Collector:
             self._processes.count(root)
 
     def _listen(self) -> None:
-        for kind, pid, body in self._spool.frames():
-            if kind == records.MESSAGE_END_FRAME and body["kind"] == "finish":
-                self._finish = body
-            else:
-                self._job.take(kind, pid, body)
+        with self._attempt("messages"):
+            for kind, pid, body in self._spool.frames():
+                self._hear(kind, pid, body)
         if self._spool.was_full:
             self._job.note_dropped()
+
+    def _hear(self, kind: int, pid: int, body: Any) -> None:
+        try:
+            if kind == records.MESSAGE_END_FRAME:
+                self._desk.notes.keep(pid, body)
+                if body["kind"] == "finish":
+                    self._finish = body
+                    return
+            self._job.take(kind, pid, body)
+        except Exception as error:  # noqa: BLE001 - `attempt`, without its cost for each batch
+            self._recorder.failed("messages", error)
 
     def _is_over(self) -> bool:
         root = self._processes.root
@@ -90,7 +129,7 @@ class Collector:
         if self._finish is not None:
             root.exit_code = self._finish["code"]
             self._processes.count(root)
-        if self._mode == "attach" and identity.start_of(self._starter[0]) != self._starter[1]:
+        if self._mode == "attach" and (identity.start_of(self._starter[0]) or -1) != self._starter[1]:
             return True
         if root.ended is None:
             return False
@@ -109,30 +148,51 @@ class Collector:
         self._rounds += 1
         self._processes.discover(below_workers=self._rounds % 16 == 0)
         if self._outside is not None:
-            self._outside.look()
+            with self._attempt("processes"):
+                self._outside.look()
         self._processes.sample(interval)
-        row = self._node.sample()
+        row = NodeRow(self._recorder.now())
+        with self._attempt("total"):
+            row = self._node.sample()
         self._coroner.oom_counts.append((row.time, row.oom_kills))
         self._coroner.look_into_ends()
         if row.time >= self._paced_at + 0.9:
             self._close_second()
-        self._probes.routine()
-        self._judge.consider()
-        self._node.record(row, self._judge.forecast)
+        with self._attempt("probes"):
+            self._probes.routine()
+        with self._attempt("findings"):
+            self._judge.consider()
+        with self._attempt("total"):
+            self._node.record(row, self._judge.forecast)
         self._recorder.flush()
-        self._node.sample_gpus()
+        self._note_progress()
+        if self._asks_nvml:
+            with self._attempt("gpu"):
+                self._node.sample_gpus()
+
+    def _note_progress(self) -> None:
+        progress = Progress(
+            epoch=self._recorder.epoch,
+            time=self._recorder.now(),
+            batches=self._job.batches,
+            peak_total=self._node.peak_total,
+            fetched={str(each.key): each.fetched for each in self._processes.live.values() if each.fetched},
+        )
+        self._desk.notes.keep_progress(progress)
 
     def _close_second(self, *, last: bool = False) -> None:
         self._paced_at = self._recorder.now()
         for pace in self._job.paces.values():
-            pace.close_second(self._paced_at)
-            pace.save_waits(last=last)
+            with self._attempt("messages"):
+                pace.close_second(self._paced_at)
+                pace.save_waits(last=last)
 
     def _close(self) -> None:
         for process in list(self._processes.live.values()):
             self._processes.count(process)
         self._listen()
-        self._coroner.oom_counts.append((self._recorder.now(), self._node.oom_kills()))
+        with self._attempt("total"):
+            self._coroner.oom_counts.append((self._recorder.now(), self._node.oom_kills()))
         self._coroner.look_into_ends()
         self._desk.closing = True
         for _ in range(100):
@@ -142,7 +202,8 @@ class Collector:
         for loader in self._job.evidence.loaders:
             loader.active = False
         self._close_second(last=True)
-        self._judge.consider(last=True)
+        with self._attempt("findings"):
+            self._judge.consider(last=True)
         totals = {"peak_total": self._node.peak_total, "batches": self._job.batches}
         self._recorder.event("end", None, status=self._status(), code=self._processes.root.exit_code, **totals)
         self._recorder.flush(last=True)

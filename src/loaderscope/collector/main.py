@@ -1,33 +1,40 @@
-"""The collector's entry point."""
+"""The collector's entry point. Its keeper replaces it unless it exits with 0."""
 
 from __future__ import annotations
 
 import json
 import os
-import signal
 import sys
 from pathlib import Path
 
 from loaderscope.collector import spool as spools
+from loaderscope.collector.loop import Collector
+from loaderscope.collector.notes import Notes
+from loaderscope.collector.recorder import Recorder
 from loaderscope.collector.spool import Spool
-
-# A scheduler sends these to every process of a job. The collector stays to record what they did.
-_OUTLIVED = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 
 
 def main() -> None:
-    for number in _OUTLIVED:
-        signal.signal(number, signal.SIG_IGN)
     settings = json.loads(sys.argv[2])
-    spool = Spool(settings["spool"])
-    if settings["mode"] == "watch" and (child := os.fork()):
-        spools.claim(spool.path, child)
-        os._exit(0)
+    keeper = int(sys.argv[3])
+    predecessors_code = int(sys.argv[4]) if sys.argv[4:] else None
     try:
-        from loaderscope.collector.loop import Collector
-        from loaderscope.collector.recorder import Recorder
-
-        recorder = Recorder(Path(settings["node"]), quiet=settings["quiet"])
-        Collector(spool, recorder, settings["pid"], settings["mode"], settings["limit"], settings["starter"]).run()
-    finally:
+        spool = Spool(settings["spool"])
+    except FileNotFoundError:  # the recording was ended meanwhile
+        return
+    progress = Notes(spool.path).progress()
+    recorder = Recorder(
+        Path(settings["node"]), quiet=settings["quiet"], keeper=keeper, epoch=progress and progress.epoch
+    )
+    with recorder.attempt("recording"):
+        spools.share(spool.path, os.getpid())
+        collector = Collector(
+            spool, recorder, settings["pid"], settings["mode"], settings["limit"], settings["starter"]
+        )
+        if predecessors_code is not None:
+            collector.take_over(predecessors_code, progress)
+        collector.run()
         spool.close(remove=True)
+        return
+    recorder.flush()
+    sys.exit(1)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
 import os
+from typing import TYPE_CHECKING
 
 from loaderscope import records, words
 from loaderscope.collector import limits, procfs, shared_memory
 from loaderscope.collector.budget import Budget
-from loaderscope.collector.gpu import Gpus
 from loaderscope.collector.job import Job
 from loaderscope.diagnosis.forecast import Forecast
 from loaderscope.records import GAP, NodeRow
+
+if TYPE_CHECKING:
+    from loaderscope.collector.gpu import Gpus
 
 _SETTINGS_SECONDS = 15.0
 _SHARED_SECONDS = 20.0
@@ -23,28 +27,37 @@ class Node:
         self._job, self._spool, self._recorder = job, spool, job.recorder
         root = job.processes.root.pid
         self._environment = procfs.environment(root) or dict(os.environ)
-        self._allowance = limits.Allowance(root, self._environment, memory_limit)
-        self._limit: limits.Limit | None = None
-        self._cores = self._settings_at = self._shared_at = self._gpus_at = 0.0
+        self._given_limit = memory_limit
+        self._limit = limits.Limit(GAP, words.UNKNOWN)
+        self._cores = GAP
+        self._settings_at = self._shared_at = self._gpus_at = 0.0
         self._shared, self._shared_sign = GAP, (GAP, GAP)
         self._shared_budget = Budget(share=0.002, burst=1.0)
         self._gpus: Gpus | None = None
         self._announced: list[int] = []
         self.peak_total: float | None = None
 
+    @functools.cached_property
+    def _allowance(self) -> limits.Allowance:
+        return limits.Allowance(self._job.processes.root.pid, self._environment, self._given_limit)
+
     def sample(self) -> NodeRow:
         """The row has no forecast yet, since that is made from it."""
         now, processes = self._recorder.now(), self._job.processes
-        limit = self._read_settings(now)
-        usage, (shm_used, shm_size) = self._allowance.usage(limit), limits.dev_shm()
-        self._read_shared(now, shm_used)
+        usage = limits.Usage(GAP, GAP, GAP)
+        with self._recorder.attempt("total"):
+            self._read_settings(now)
+            usage = self._allowance.usage(self._limit)
+        shm_used, shm_size = limits.dev_shm()
+        with self._recorder.attempt("total"):
+            self._read_shared(now, shm_used)
         diluted = processes.is_diluted()
         total = processes.anonymous_total(diluted) + self._shared
         diluted = diluted and not self._job.is_snapshot
         resident = [process.counters.rss for process in processes.live.values() if process.counters]
         outside = usage.used - total
         row = NodeRow(
-            *(now, total, sum(filter(math.isfinite, resident)) or GAP, self._shared, usage.cache, limit.bytes),
+            *(now, total, sum(filter(math.isfinite, resident)) or GAP, self._shared, usage.cache, self._limit.bytes),
             *(0 if outside < 0 else outside, shm_used, shm_size, usage.oom_kills, self._cores, diluted),
             *(GAP, GAP, GAP),
         )
@@ -62,15 +75,16 @@ class Node:
     def oom_kills(self) -> float:
         return self._allowance.oom_kills()
 
-    def _read_settings(self, now: float) -> limits.Limit:
-        if self._limit is None or (now > self._settings_at + _SETTINGS_SECONDS and not self._job.processes.root.ended):
+    def _read_settings(self, now: float) -> None:
+        if not self._settings_at or (
+            now > self._settings_at + _SETTINGS_SECONDS and not self._job.processes.root.ended
+        ):
             limit, self._cores, self._settings_at = self._allowance.limit(), self._allowance.cores(), now
             if limit != self._limit:
                 self._limit, evidence = limit, self._job.evidence
                 evidence.limit_source, evidence.scheduler = limit.source, self._allowance.scheduler
                 described = {"bytes": words.known(limit.bytes), "source": limit.source, "scheduler": evidence.scheduler}
                 self._recorder.event("limit", None, **described)
-        return self._limit
 
     def _read_shared(self, now: float, shm_used: float) -> None:
         processes = self._job.processes
@@ -79,6 +93,7 @@ class Node:
         unchanged = sign == self._shared_sign and now < self._shared_at + _SHARED_SECONDS
         if not processes.has_proc or unchanged or not self._shared_budget.allows():
             return
+        self._shared = GAP
         with self._shared_budget.spending():
             segments = shared_memory.segments(mapped, self._spool)
         self._shared, self._shared_sign, self._shared_at = sum(each.size for each in segments), sign, now
@@ -90,6 +105,8 @@ class Node:
                 loader.in_flight_bytes.add((now, loader.received, sum(made[each.pid] for each in loader.workers)))
 
     def sample_gpus(self) -> None:
+        from loaderscope.collector.gpu import Gpus  # here, where a broken `pynvml` is only a gap
+
         now, job = self._recorder.now(), self._job
         if now < self._gpus_at + 0.9:
             return

@@ -43,6 +43,14 @@ class Outside:
         self._due: dict[Tracked, float] = {}
         self._recorder.gap("batches", f"The job was attached from outside. {NEEDS_THE_HOOK}")
 
+    def resume(self) -> None:
+        """With the loaders that an earlier collector found."""
+        for loader in self._job.evidence.loaders:
+            workers = [each for each in self._processes.live.values() if each.loader is loader]
+            semaphores = {name for worker in workers for name in traits.semaphores(worker.pid)}
+            crew = Crew(loader.settings["local"], loader.settings["start_method"], workers, semaphores)
+            self._crews.setdefault(self._processes.get(loader.trainer.pid), []).append(crew)
+
     def look(self) -> None:
         now = self._recorder.now()
         self._crews = {trainer: crews for trainer, crews in self._crews.items() if trainer.ended is None}

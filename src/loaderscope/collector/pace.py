@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
+from collections.abc import Iterable
 
 from loaderscope import records
 from loaderscope.collector.recorder import Recorder
@@ -23,6 +24,12 @@ class Pace:
         self._saved = 0
         self._counted = 0.0
         """How much of the wait in progress is in earlier rows already."""
+
+    def resume(self, since: float, bins: Iterable[tuple[int, int]]) -> None:
+        """After another collector, which had saved these waits."""
+        self._since = since
+        self._waits = Histogram(bins)
+        self._saved = self.loader.received = sum(self._waits.bins.values())
 
     def new_epoch(self, at: float, *, new_workers: bool) -> None:
         if new_workers:

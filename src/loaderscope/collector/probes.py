@@ -51,8 +51,10 @@ class Probes:
 
     def _start(self, key: Any, task: Task[None]) -> None:
         def tracked() -> Task[None]:
-            yield from task
-            self._running.discard(key)
+            try:
+                yield from task
+            finally:
+                self._running.discard(key)
 
         self._running.add(key)
         self._desk.start(tracked())
@@ -96,7 +98,8 @@ class Probes:
         evidence = self._job.evidence
         self._offsets = {loader: self._offsets.get(loader) or Offsets(loader) for loader in evidence.loaders}
         for offsets in self._offsets.values():
-            offsets.look()
+            with self._desk.recorder.attempt("probes"):
+                offsets.look()
         listening = [process for process in self._job.processes.live.values() if process.listener]
         self._vitals_due = {process: self._vitals_due.get(process, 0) for process in listening}
         changed = sorted(filter(self._needs_vitals, listening), key=self._vitals_due.__getitem__)

@@ -16,6 +16,8 @@ from loaderscope.collector.procfs import Counters, Detail, Gone
 from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis.evidence import Member, Vitals
 from loaderscope.records import GAP, ProcessRow
+from loaderscope.store import identity
+from loaderscope.store.reader import ProcessInfo
 
 _SAMPLES_PER_SECOND = 16
 _MOST_PIDFDS = 400
@@ -71,13 +73,32 @@ class Processes:
         known = self.live.get(pid) or self.recent.get(pid)
         if known is not None and not (fresh and known.ended is not None and known.ended < (at or 0)):
             return known
-        now = self._recorder.now()
-        process = self.live[pid] = Tracked(next(self._keys), pid, at or now)
-        if len(self.live) < _MOST_PIDFDS:
-            process.pidfd = procfs.open_pidfd(pid)
-        self._changed_at = now
+        process = Tracked(next(self._keys), pid, at or self._recorder.now())
+        self._follow(process)
         self.describe(process)
         return process
+
+    def _follow(self, process: Tracked) -> None:
+        self.live[process.pid] = process
+        if len(self.live) < _MOST_PIDFDS:
+            process.pidfd = procfs.open_pidfd(process.pid)
+        self._changed_at = self._recorder.now()
+
+    def restore(self, info: ProcessInfo) -> Tracked:
+        """A process that an earlier collector recorded."""
+        process = (
+            self.root if info.key == self.root.key else Tracked(info.key, info.pid, info.started, ended=info.ended)
+        )
+        process.started = info.started
+        process.rank = info.rank
+        process.hooked = info.hooked
+        process.executable = info.executable
+        if process is not self.root and info.ended is None:
+            self._follow(process)
+        return process
+
+    def skip_keys(self, last: int) -> None:
+        self._keys = itertools.count(last + 1)
 
     def describe(self, process: Tracked) -> None:
         self._recorder.event(
@@ -96,9 +117,10 @@ class Processes:
     def discover(self, *, below_workers: bool) -> None:
         parents = [pid for pid, process in self.live.items() if below_workers or process.role != "worker"]
         while parents and len(self.live) < _MOST_PROCESSES:
-            for pid in self._children(parents.pop()):
-                if pid not in self.live and pid not in self._strangers and pid not in self.snapshots:
-                    self._adopt(pid, parents)
+            with self._recorder.attempt("processes"):
+                for pid in self._children(parents.pop()):
+                    if pid not in self.live and pid not in self._strangers and pid not in self.snapshots:
+                        self._adopt(pid, parents)
 
     def _adopt(self, pid: int, parents: list[int]) -> None:
         if procfs.read(f"/proc/{pid}/comm").strip() == records.SNAPSHOT_NAME:
@@ -121,12 +143,13 @@ class Processes:
         due = [each for each in waiting[: unread + math.ceil(len(waiting) * interval / period)] if self.count(each)]
         for process in self._detail_order(due, now):
             if self.has_proc and self._details.allows():
-                with self._details.spending():
+                with self._details.spending(), self._recorder.attempt("processes"):
                     self._read_detail(process)
         for process in due:
-            row = self._row(process, now)
-            process.add_row(row)
-            self._recorder.add(records.PROCESS, row)
+            with self._recorder.attempt("processes"):
+                row = self._row(process, now)
+                process.add_row(row)
+                self._recorder.add(records.PROCESS, row)
 
     def _detail_order(self, due: list[Tracked], now: float) -> list[Tracked]:
         """The stalest first, where a value of one of the largest processes ages faster."""
@@ -143,6 +166,18 @@ class Processes:
 
     def count(self, process: Tracked) -> bool:
         """Read a process's counters. False when it has ended."""
+        with self._recorder.attempt("processes"):
+            return self._count(process)
+        start = identity.start_of(process.pid)
+        if start is None:
+            self._end(process, None, self._recorder.now())
+            return False
+        process.counters = Counters(start, parent=0, cpu_seconds=GAP, threads=GAP, rss=GAP)
+        process.counted_at = self._recorder.now()
+        process.cpu = GAP
+        return True
+
+    def _count(self, process: Tracked) -> bool:
         now, before = self._recorder.now(), process.counters
         if process.ended is not None:
             return False

@@ -6,6 +6,8 @@ import contextlib
 import os
 import select
 import time
+import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +31,16 @@ def disk_cap() -> int:
 
 
 class Recorder:
-    def __init__(self, folder: Path, *, quiet: bool = False) -> None:
+    def __init__(
+        self, folder: Path, *, quiet: bool = False, keeper: int | None = None, epoch: float | None = None
+    ) -> None:
+        """A replacement gives the `epoch` of the collector before it, so that the node keeps one clock."""
         self.folder, self._quiet = folder, quiet
         self._writer = NodeWriter(folder, disk_cap())
         self.add = self._writer.add
         self._gaps: dict[str, str] = {}
-        self._said: set[str] = set()
+        self.said: set[str] = set()
+        self._failed: set[str] = set()
         self._described: dict[int, Event] = {}
         # Wall time is fixed once and then follows the monotonic clock, so a jump of the clock moves nothing.
         self.epoch = time.time() - time.monotonic()
@@ -46,8 +52,12 @@ class Recorder:
             stamped = (folder / REQUESTS).stat().st_mtime
             if not before - _SKEW_WORTH_CORRECTING < stamped < time.time() + _SKEW_WORTH_CORRECTING:
                 self.epoch += stamped - time.time()
+        self.epoch = epoch or self.epoch
         pid = os.getpid()
-        self.event("collector", pid=pid, started=identity.start_of(pid), machine=identity.this_machine())
+        kept_by = {"keeper": keeper, "keeper_started": keeper and identity.start_of(keeper)}
+        self.event(
+            "collector", None, pid=pid, started=identity.start_of(pid), machine=identity.this_machine(), **kept_by
+        )
 
     def now(self) -> float:
         return self.epoch + time.monotonic()
@@ -71,16 +81,33 @@ class Recorder:
             self._gaps[what] = why
             self.event("gap", what=what, why=why)
 
+    @contextlib.contextmanager
+    def attempt(self, what: str) -> Iterator[None]:
+        """Whatever fails inside becomes a gap, and the rest goes on."""
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 - the collector's one guard
+            self.failed(what, error)
+
+    def failed(self, what: str, error: Exception) -> None:
+        """Only the first failure of each `what` is kept, since it may come again with every sample."""
+        if what not in self._failed:
+            self._failed.add(what)
+            place = traceback.extract_tb(error.__traceback__, -1)[0]
+            cause = f"{error!a:.300} at {os.path.basename(place.filename)}:{place.lineno}"
+            self.gap(what, f"The collector failed on the {what}, so not everything was seen: {cause}.")
+
     def say_once(self, topic: str, text: str) -> None:
-        if topic not in self._said and not self._quiet:
-            self._said.add(topic)
+        if topic not in self.said and not self._quiet:
+            self.said.add(topic)
             with contextlib.suppress(OSError):
                 if select.select([], [2], [], 0)[1]:
                     os.write(2, f"loaderscope: {words.printable(text)[:1000]}\n".encode(errors="replace"))
 
     def flush(self, *, last: bool = False) -> None:
         for key in list(self._described):
-            self._writer.event(self._described.pop(key))
+            with self.attempt("processes"):
+                self._writer.event(self._described.pop(key))
         try:
             (self._writer.close if last else self._writer.flush)()
         except OSError as error:

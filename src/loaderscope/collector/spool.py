@@ -21,6 +21,7 @@ from loaderscope.store import files, identity
 _CAPACITY, _USUAL_CAPACITY = 2**20, 2**16
 _PREFIX = "loaderscope-spool-"
 _OWNER = "owner.json"
+_COLLECTOR = "collector.json"
 _MOST_PARTIAL_MESSAGES = 256
 
 
@@ -117,13 +118,23 @@ def node_of(spool: str) -> Path | None:
     return Path(os.readlink(os.path.join(spool, "node"))) if is_owned(spool) else None
 
 
-def claim(spool: str, pid: int) -> None:
+def claim(spool: str, pid: int, role: str = _OWNER) -> None:
     owner = {"pid": pid, "started": identity.start_of(pid), "machine": identity.this_machine()}
-    files.write_object(Path(spool, _OWNER), owner)
+    files.write_object(Path(spool, role), owner)
+
+
+def share(spool: str, collector: int) -> None:
+    """The keeper owns the spool. A collector that outlives it goes on using it."""
+    with contextlib.suppress(OSError):
+        claim(spool, collector, _COLLECTOR)
 
 
 def is_owned(spool: str) -> bool:
-    owner = files.read_object(Path(spool), _OWNER)
+    return _lives(spool, _OWNER) or _lives(spool, _COLLECTOR)
+
+
+def _lives(spool: str, role: str) -> bool:
+    owner = files.read_object(Path(spool), role)
     if owner is None or owner["machine"] != identity.this_machine():
         return owner is not None
     return owner["started"] is not None and identity.start_of(owner["pid"]) == owner["started"]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from loaderscope.diagnosis import finding
 from loaderscope.diagnosis.causes import (
@@ -45,19 +47,28 @@ _MOST_FINDINGS = 64
 _CALM_SECONDS = 30
 
 
-def judge(evidence: Evidence) -> tuple[list[Finding], list[Probe], Forecast]:
-    """Update `evidence.standing`. A finding stands until a rule has new grounds, so it does not flicker."""
+def judge(
+    evidence: Evidence, guard: Callable[[], AbstractContextManager[None]] = nullcontext
+) -> tuple[list[Finding], list[Probe], Forecast]:
+    """Update `evidence.standing`. A finding stands until a rule has new grounds, so it does not flicker.
+
+    Each rule runs inside `guard()`, so that one that fails need not silence the others.
+    """
     probes, drivers = [], []
     for rule in RULES:
-        for said in rule(evidence):
-            if isinstance(said, Probe):
-                probes.append(said)
-            elif isinstance(said, Driver):
-                drivers.append(said)
-            else:
-                _take(evidence, said)
+        with guard():
+            for said in rule(evidence):
+                if isinstance(said, Probe):
+                    probes.append(said)
+                elif isinstance(said, Driver):
+                    drivers.append(said)
+                else:
+                    _take(evidence, said)
     evidence.critical_at = {subject: at for subject, at in evidence.critical_at.items() if subject in evidence.standing}
-    return finding.ranked(list(evidence.standing.values())), probes, forecast(drivers, evidence.last)
+    ahead = Forecast()
+    with guard():
+        ahead = forecast(drivers, evidence.last)
+    return finding.ranked(list(evidence.standing.values())), probes, ahead
 
 
 def _take(evidence: Evidence, verdict: Verdict) -> None:

@@ -54,7 +54,8 @@ class Iteration:
         self.workers = list(getattr(iterator, "_workers", ()))
         self.announced, self.waiting_since, self._returned = True, None, GAP
         if new_workers and self.workers:
-            pids = [process.pid for process in self.workers]
+            # A thread that poses as a process, as in MONAI, has a made-up pid and no `_popen`.
+            pids = [process.pid if hasattr(process, "_popen") else None for process in self.workers]
             channel.send("workers", loader=self.number, pids=pids)
             self._is_measured = False
 

@@ -112,7 +112,9 @@ class NodeFolder:
     def _collector_alive(self) -> bool:
         collector = self.latest.get("collector")
         if collector is not None and collector["machine"] == identity.this_machine():
-            return collector["started"] is not None and identity.start_of(collector["pid"]) == collector["started"]
+            # While its keeper lives, a dead collector is about to be replaced.
+            either = ((collector["pid"], collector["started"]), (collector["keeper"], collector["keeper_started"]))
+            return any(pid and started is not None and identity.start_of(pid) == started for pid, started in either)
         lately = time.time() - (SILENT_SECONDS if collector else _STARTING_SECONDS)
         if self._seen_writing <= lately:  # listing each node's folder every second would load a shared file system
             self._seen_writing = self.last_written

@@ -76,7 +76,9 @@ NODE_INFO = record(
     job=optional(text),
 )
 _EVENTS: dict[str, Check] = {
-    "collector": record(pid=whole, started=optional(number), machine=text),
+    "collector": record(
+        pid=whole, started=optional(number), machine=text, keeper=optional(whole), keeper_started=optional(number)
+    ),
     "limit": record(bytes=optional(number), source=text, scheduler=optional(text)),
     "gap": record(what=text, why=text),
     "gpus": record(devices=many(record(gpu=whole, name=text, uuid=text))),

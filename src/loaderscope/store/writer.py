@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import json
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -63,12 +64,35 @@ class _Level:
         self._bucket = self._newest = 0.0
         self._rows: dict[int, list[Any]] = {}
 
+    def resume(self, names: list[str]) -> None:
+        """Go on after an earlier writer's segments, the last of which may be torn, and with its open bucket."""
+        for match in filter(None, map(files.SEGMENT_NAME.fullmatch, names)):
+            if (match[1], int(match[2])) == (self.table.name, self.level):
+                self.sealed.append(_Appender(self._folder / match[0]))
+                self.sealed[-1].size = self.sealed[-1].path.stat().st_size
+                self._segments = int(match[3])
+                self.file = self._next_segment()
+        if self.coarser is not None:
+            self.coarser.resume(names)
+            summarised = max((row[0] for row in self.coarser.last_rows()), default=0)
+            for row in (row for row in self.last_rows() if row[0] > summarised):
+                self._gather(row)
+
+    def last_rows(self) -> Iterator[tuple[Any, ...]]:
+        for segment in list(self.sealed)[-2:]:
+            with files.open_inside(self._folder, segment.path.name) as file:
+                data = file.read()
+            yield from self.table.layout.iter_unpack(memoryview(data)[: len(data) - len(data) % self.table.layout.size])
+
     def _next_segment(self) -> _Appender:
         self._segments += 1
         return _Appender(self._folder / files.segment_name(self.table.name, self.level, self._segments))
 
     def add(self, row: Any) -> None:
         self.file.add(self.table.layout.pack(*row))
+        self._gather(row)
+
+    def _gather(self, row: Any) -> None:
         if self.coarser is not None:
             bucket = row[0] // SUMMARY_SECONDS[self.level]
             # Workers that restart all the time would fill a bucket of hours with keys, and our memory with it.
@@ -103,7 +127,7 @@ def fold(table: Table, rows: list[Any]) -> tuple[Any, ...]:
 
 
 class NodeWriter:
-    """The only writer of a node's tables and events."""
+    """The only writer of a node's tables and events. It goes on where an earlier one stopped."""
 
     def __init__(self, folder: Path, disk_cap: int = DEFAULT_DISK_CAP) -> None:
         self._cap = disk_cap
@@ -116,6 +140,12 @@ class NodeWriter:
             while level is not None:
                 self._levels.append(level)
                 level = level.coarser
+        with contextlib.suppress(OSError):  # the first writer finds no events
+            self._events.size = self._events.path.stat().st_size
+            self._events.add(b"\n")  # ends a torn line
+            names = files.entries(folder, folders=False)
+            for detail in self._tables.values():
+                detail.resume(names)
 
     def add(self, table: Table, row: Any) -> None:
         self._tables[table.name].add(row)

@@ -13,7 +13,7 @@ from loaderscope.diagnosis.finding import Finding
 from loaderscope.records import NodeRow
 from loaderscope.words import MIB
 
-_CRASHES = (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGFPE, -signal.SIGILL)
+CRASHES = (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGFPE, -signal.SIGILL)
 
 
 def killed(evidence: Evidence) -> Iterator[Verdict]:
@@ -79,7 +79,7 @@ def _finding(death: Death, node: NodeRow) -> Finding:
     if code == -signal.SIGBUS:
         facts.append(f"/dev/shm had {words.size(node.shm_size - node.shm_used)} free of {words.size(node.shm_size)}.")
         outlook = "SIGBUS comes from a full /dev/shm, or from a mapped file that was cut short or became unreadable."
-    elif code in _CRASHES:
+    elif code in CRASHES:
         outlook = "Native code crashed. Fetch those samples with num_workers=0 to reproduce it."
     elif code is not None and code > 0:
         outlook = "Something in it called exit, or it failed to start. The job's standard error may say why."
