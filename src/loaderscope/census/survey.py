@@ -7,6 +7,7 @@ import contextlib
 import functools
 import gc
 import io
+import re
 import sys
 import time
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ from loaderscope.census.walker import LARGE, Place, walk
 _SMALLEST_BUFFER = 2**20
 _MOST_REPORTED = 24
 _FILE_WRAPPERS = (io.BufferedReader, io.BufferedRandom)
+_DESCRIPTOR_NAME = re.compile(r"(.*_)?(fd|fh|fileno|descriptor|handle|file)", re.IGNORECASE)
 _CACHED_FUNCTION = type(functools.lru_cache(len))
 
 
@@ -40,7 +42,8 @@ def survey(roots: Mapping[str, object], *, seconds: float, entries: int, most: i
         if place.link == "attribute" and not growth and "__iter__" in vars(type(value)) and len(stages) < 32:
             stages[type(value).__name__] = None
         if type(value) is int and place.link in ("attribute", "global"):
-            numbers.setdefault(value, place.path)
+            if _DESCRIPTOR_NAME.fullmatch(str(place.key)):  # `channels = 3` is not descriptor 3
+                numbers.setdefault(value, place.path)
         elif (descriptor := _descriptor(value)) is not None:
             files.setdefault(descriptor, _owner(place))
         elif (contents := _contents(value, growth)) is not None:

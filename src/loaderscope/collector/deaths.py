@@ -7,13 +7,14 @@ import os
 import signal
 
 from loaderscope import records
-from loaderscope.collector import procfs
+from loaderscope.collector import procfs, traits
 from loaderscope.collector.desk import Desk, Task
 from loaderscope.collector.handlers.stacks import parse_dump
 from loaderscope.collector.processes import Tracked
 from loaderscope.diagnosis.evidence import Death
 
 _SETTLE_SECONDS = 1.0
+_FAILURE_SECONDS = 30.0
 _OOM_LOOKBACK = 10.0
 _ASKED_TO_STOP = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP)
 _MOST_DEATHS = 16
@@ -38,11 +39,41 @@ class Coroner:
                 self._job.note_exit_codes((status or {}).get("codes", {}))
             while self._desk.recorder.now() < (process.ended or 0) + _SETTLE_SECONDS and not self._desk.closing:
                 yield
-            if self._was_killed(process):
-                self._record(process)
+            oom_kills = self._oom_kills_around(process)
+            if self._is_unaccounted_helper(process) and not oom_kills > 0:
+                yield from self._await_consequences(process, oom_kills)
+            elif self._was_killed(process):
+                self._record(process, oom_kills)
         self._desk.spool.forget(process.pid)
         if process is not self._job.processes.root:
             self._desk.notes.forget(process.pid)
+
+    def _is_unaccounted_helper(self, process: Tracked) -> bool:
+        """One that used a loader, and whose exit code nobody passed on. Pools end those all the time."""
+        if process.role != "trainer" or not process.hooked or process.exit_code is not None:
+            return False
+        parent = self._job.processes.live.get(process.counters.parent) if process.counters else None
+        return process is not self._job.processes.root and (parent is None or traits.is_python(parent.pid))
+
+    def _await_consequences(self, process: Tracked, oom_kills: float) -> Task[None]:
+        """Its end was a death if the job fails soon after."""
+        root, deadline = self._job.processes.root, (process.ended or 0) + _FAILURE_SECONDS
+        while self._desk.recorder.now() < deadline and process.exit_code is None and not self._desk.closing:
+            yield
+        if process.exit_code is not None:
+            has_died = self._was_killed(process)
+        elif root.exit_code is not None:
+            has_died = root.exit_code not in (0, *_ASKED_TO_STOP)
+        else:
+            has_died = root.goodbye == "failed" or (root.ended is not None and root.goodbye is None and root.hooked)
+        if has_died:
+            self._record(process, oom_kills)
+        elif process.exit_code is None:
+            self._desk.recorder.gap("exit codes", "A process that had used a loader ended, and how is unknown.")
+
+    def _oom_kills_around(self, process: Tracked) -> float:
+        counts = [count for at, count in self.oom_counts if at > (process.ended or 0) - _OOM_LOOKBACK]
+        return counts[-1] - counts[0] if len(counts) > 1 else records.GAP
 
     def _was_killed(self, process: Tracked) -> bool:
         code = process.exit_code
@@ -57,13 +88,11 @@ class Coroner:
         # torch ends a worker that is still starting with SIGTERM.
         return code != 0 and (code not in _ASKED_TO_STOP or (process.fetched > 0 and trainer.goodbye != "finished"))
 
-    def _record(self, process: Tracked) -> None:
+    def _record(self, process: Tracked, oom_kills: float) -> None:
         dump = procfs.read(os.path.join(self._desk.spool.path, records.traceback_file(process.pid)))
         frames = parse_dump(dump[dump.rfind(b"Fatal Python error") :]) if b"Fatal Python error" in dump else []
-        counts = [count for at, count in self.oom_counts if at > (process.ended or 0) - _OOM_LOOKBACK]
-        moved = counts[-1] - counts[0] if len(counts) > 1 else records.GAP
         if len(self._job.evidence.deaths) < _MOST_DEATHS:
-            self._job.evidence.deaths.append(Death(process, process.exit_code, frames, moved))
+            self._job.evidence.deaths.append(Death(process, process.exit_code, frames, oom_kills))
         indices = list(process.fetch.indices) if process.fetch else []
         self._desk.recorder.event(
             "death", process.ended, process=process.key, code=process.exit_code, indices=indices, frames=frames

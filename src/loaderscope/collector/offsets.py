@@ -1,24 +1,27 @@
-"""Watching the files that forked workers inherit. If the trainer's offset moves while they read, they share it."""
+"""Watching the files that forked workers inherit. If their reads move the trainer's offset, they share it."""
 
 from __future__ import annotations
 
 import os
 import stat
 
-from loaderscope.collector import procfs, shared_memory
-from loaderscope.diagnosis.evidence import Loader, MovedFile
+from loaderscope.collector import movers, procfs, shared_memory
+from loaderscope.collector.budget import Budget
+from loaderscope.diagnosis.evidence import PROVING_MOVES, Loader, MovedFile
 
 _MOST_FILES = 32
 _MOST_LOOKS = 240
 
 
 class Offsets:
-    def __init__(self, loader: Loader) -> None:
+    def __init__(self, loader: Loader, budget: Budget) -> None:
+        self._budget = budget
         self._loader = loader
         self._files: dict[int, str] | None = None
         self._offsets: dict[int, int] = {}
         self._fetched = 0.0
         self._looks = 0
+        self._close_look: movers.CloseLook | None = None
 
     def look(self) -> None:
         loader = self._loader
@@ -29,27 +32,43 @@ class Offsets:
         if self._files is None:
             self._files = self._inherited(workers[0].pid)
         self._looks += 1
+        unproven = []
         for descriptor, path in self._files.items():
             place = procfs.position(loader.trainer.pid, descriptor)
             if place is not None:
                 moved = self._offsets.get(descriptor, place[0]) != place[0]
                 self._offsets[descriptor] = place[0]
                 if moved and fetched != self._fetched and self._still_shared(workers[0].pid, descriptor, path):
-                    moves = loader.moved_files.get(descriptor, MovedFile(descriptor, path, 0)).moves + 1
-                    loader.moved_files[descriptor] = MovedFile(descriptor, path, moves)
+                    is_writable = place[1] & os.O_ACCMODE != os.O_RDONLY
+                    file = loader.moved_files.setdefault(descriptor, MovedFile(descriptor, path, is_writable))
+                    file.moves += 1
+                    if file.by_workers < PROVING_MOVES:
+                        unproven.append(file)
         self._fetched = fetched
+        if unproven and not (self._close_look and self._close_look.is_alive()):
+            self._find_movers(unproven, [worker.pid for worker in workers])
+
+    def _find_movers(self, files: list[MovedFile], workers: list[int]) -> None:
+        trainer = self._loader.trainer.pid
+        if movers.can_tell(trainer) and self._budget.allows():
+            self._close_look = movers.CloseLook(trainer, workers, files, self._budget)
+            self._close_look.start()
+        else:
+            for file in files:
+                file.has_unknown_mover = not file.by_trainer
 
     def _inherited(self, worker: int) -> dict[int, str]:
         trainer = self._loader.trainer.pid
         theirs = procfs.open_paths(worker)
-        named = (self._loader.census or {}).get("files", {})
+        census = self._loader.census or {"files": {}, "numbers": {}}
+        named = census["files"] | census["numbers"]
         found = {}
         for descriptor, path in procfs.open_paths(trainer).items():
             if theirs.get(descriptor) == path and path.startswith("/") and not path.startswith(("/proc", "/sys")):
                 status, place = procfs.descriptor_status(trainer, descriptor), procfs.position(trainer, descriptor)
                 if status and place and stat.S_ISREG(status.st_mode) and descriptor > 2:
                     is_read = place[1] & os.O_ACCMODE == os.O_RDONLY and not shared_memory.is_shared_memory(path)
-                    if is_read or str(descriptor) in named:
+                    if is_read or (str(descriptor) in named and place[1] & os.O_ACCMODE != os.O_WRONLY):
                         found[descriptor] = path
         return dict(sorted(found.items(), key=lambda item: str(item[0]) not in named)[:_MOST_FILES])
 

@@ -29,6 +29,7 @@ class Probes:
         self._pauses: dict[Any, tuple[float, float]] = {}
         self._running: set[Any] = set()
         self._outside = Budget(share=0.001, burst=0.5)
+        self._close_looks = Budget(share=0.001, burst=1.0)
         self._offsets: dict[Loader, Offsets] = {}
         self._vitals_due: dict[Tracked, float] = {}
 
@@ -96,7 +97,9 @@ class Probes:
 
     def routine(self) -> None:
         evidence = self._job.evidence
-        self._offsets = {loader: self._offsets.get(loader) or Offsets(loader) for loader in evidence.loaders}
+        self._offsets = {
+            loader: self._offsets.get(loader) or Offsets(loader, self._close_looks) for loader in evidence.loaders
+        }
         for offsets in self._offsets.values():
             with self._desk.recorder.attempt("probes"):
                 offsets.look()

@@ -11,6 +11,7 @@ from loaderscope.records import GAP, Event, NodeRow, PaceRow, ProcessRow
 
 Item = TypeVar("Item")
 RECENT_SECONDS = 600
+PROVING_MOVES = 3
 
 
 class Series(Generic[Item]):
@@ -122,10 +123,18 @@ class Epoch:
     last_batch: float | None = None
 
 
-class MovedFile(NamedTuple):
+@dataclass
+class MovedFile:
     descriptor: int
     path: str
-    moves: int
+    is_writable: bool
+    moves: int = 0
+    by_workers: int = 0
+    """Moves that were seen closely, and that the trainer cannot have made."""
+    by_trainer: int = 0
+    """Moves that were seen closely, and that the workers cannot have made."""
+    has_unknown_mover: bool = False
+    """A close look never caught the trainer at it, or none could be taken."""
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ from typing import Any
 
 from loaderscope import records
 from loaderscope.census import origins
-from loaderscope.hook import channel, fetching, guard, helper, loaders, trainer, worker
+from loaderscope.hook import channel, children, fetching, guard, helper, loaders, trainer, worker
 from loaderscope.hook.actions import census, vitals  # noqa: F401 - so that forked workers need not import them
 from loaderscope.hook.site import _loaderscope_boot
 
@@ -41,6 +41,9 @@ def install(spool: str) -> None:
     info = getattr(sys.modules.get("torch.utils.data._utils.worker"), "WorkerInfo", object)
     if info is not object and "__init__" in vars(info):
         _wrap(info, "__init__", _worker_info)
+    for reaper, name in children.REAPERS:
+        if name in vars(reaper):
+            _wrap(reaper, name, children.reporting)
     travel_with_processes(spool)
     if os.environ.get(records.REPLAY_VARIABLE):
         from loaderscope.hook import replaying

@@ -7,36 +7,26 @@ import os
 from collections.abc import Iterator
 
 from loaderscope import words
-from loaderscope.diagnosis.evidence import Evidence, Loader, MovedFile, Probe, Verdict
+from loaderscope.diagnosis.evidence import PROVING_MOVES, Evidence, Loader, MovedFile, Verdict
 from loaderscope.diagnosis.finding import Finding
 
-_FEWEST_MOVES, _FEWEST_UNOWNED_MOVES = 2, 5
 _FEWEST_SAMPLES = 16
 _FEWEST_COMMON = 12
 
 
-def shared_handles(evidence: Evidence) -> Iterator[Verdict | Probe]:
+def shared_handles(evidence: Evidence) -> Iterator[Verdict]:
     for loader in evidence.loaders:
         census = loader.census or {"files": {}, "numbers": {}}
         owners = census["numbers"] | census["files"]
-        moved = [file for file in loader.moved_files.values() if file.moves >= _FEWEST_MOVES]
-        owned = [file for file in moved if str(file.descriptor) in owners]
-        if not loader.trainer.hooked:
-            owned = [file for file in moved if file.moves >= _FEWEST_UNOWNED_MOVES]
-        elif moved and not owned:
-            # The dataset does not seem to hold the file, so the trainer may be reading it for itself.
-            yield Probe("census", loader.trainer, again=False)
-            trainers = loader.trainer.found("census")
-            owned = [
-                file
-                for file in moved
-                if trainers and str(file.descriptor) not in trainers["files"] and file.moves >= _FEWEST_UNOWNED_MOVES
-            ]
-        if owned:
-            yield Verdict(("handle", loader.key), _shared(loader, owned, owners))
+        moved = loader.moved_files.values()
+        proven = [file for file in moved if file.by_workers >= PROVING_MOVES]
+        held = [file for file in moved if str(file.descriptor) in owners]
+        likely = [file for file in held if file.has_unknown_mover and file.moves >= PROVING_MOVES]
+        if proven or likely:
+            yield Verdict(("handle", loader.key), _shared(loader, proven or likely, owners, is_proven=bool(proven)))
 
 
-def _shared(loader: Loader, files: list[MovedFile], owners: dict[str, str]) -> Finding:
+def _shared(loader: Loader, files: list[MovedFile], owners: dict[str, str], *, is_proven: bool) -> Finding:
     names = [owners.get(str(file.descriptor)) or os.path.basename(file.path) for file in files]
     listed = words.listing([f"`{name}`" for name in dict.fromkeys(names)])
     summary = (
@@ -44,9 +34,8 @@ def _shared(loader: Loader, files: list[MovedFile], owners: dict[str, str]) -> F
     )
     facts = [f"The trainer's offset in {file.path} moved while the workers were reading." for file in files[:3]]
     facts.append("The workers' offsets move with it, so one worker's seek can land between another's seek and read.")
-    is_owned = str(files[0].descriptor) in owners
-    if not is_owned:
-        facts.append("Who holds the file is unknown. The trainer reading it for itself would look the same.")
+    if not is_proven:
+        facts.append("Who moved it was not seen. The trainer reading it for itself would look the same.")
     outlook = (
         "Some samples will be wrong or fail to decode, often silently, unless a "
         "lock between processes guards each read. Open the file in each worker."
@@ -54,7 +43,7 @@ def _shared(loader: Loader, files: list[MovedFile], owners: dict[str, str]) -> F
     culprit = ", ".join(list(dict.fromkeys(names))[:3])
     return Finding(
         "shared-handle",
-        "critical" if is_owned else "warning",
+        "critical" if is_proven else "warning",
         culprit,
         summary,
         tuple(facts),

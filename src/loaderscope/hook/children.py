@@ -1,0 +1,33 @@
+"""Passing on how the job's child processes ended. Once one is reaped, most kernels tell nobody else."""
+
+from __future__ import annotations
+
+import subprocess
+from multiprocessing import popen_fork, popen_forkserver
+from typing import Any
+
+from loaderscope.hook import channel, guard
+
+REAPERS = (
+    (popen_fork.Popen, "poll"),
+    (popen_forkserver.Popen, "poll"),
+    (subprocess.Popen, "poll"),
+    (subprocess.Popen, "wait"),
+)
+
+
+def reporting(original: Any) -> Any:
+    def reap(self: Any, *args: Any, **kwargs: Any) -> Any:
+        was_running = self.returncode is None
+        code = original(self, *args, **kwargs)
+        if was_running and code is not None:
+            _report(self.pid, code)
+        return code
+
+    return reap
+
+
+@guard.guarded
+def _report(pid: int, code: int) -> None:
+    if not guard.is_worker:
+        channel.send("exits", codes={pid: code})

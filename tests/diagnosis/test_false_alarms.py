@@ -1,0 +1,115 @@
+"""Jobs that only look faulty, each beside the real fault that must still be found."""
+
+import pytest
+
+from support.jobs import Job
+
+pytestmark = pytest.mark.job
+
+# Every small number is an attribute, so that one of them equals each descriptor.
+FILES = """
+for name in ("teacher", "scores", "raw", "hidden", "log"):
+    with open(name, "wb") as file:
+        file.write(bytes(2**23))
+
+class Clips(Dataset):
+    def __init__(self):
+        vars(self).update((f"size_{number}", number) for number in range(64))
+        self.scores = open("scores", "rb", buffering=0)
+        self.log = open("log", "r+b", buffering=0)
+        self.fd = os.open("raw", os.O_RDONLY)
+        self.others = [os.open("hidden", os.O_RDONLY)]
+    def __len__(self):
+        return 10**6
+    def __getitem__(self, index):
+        for descriptor in (self.fd, *self.others):
+            os.lseek(descriptor, index * 8, os.SEEK_SET)
+            os.read(descriptor, 8)
+        return index
+
+clips, teacher = Clips(), os.open("teacher", os.O_RDONLY)
+for step, _ in enumerate(until_stopped(DataLoader(clips, 4, num_workers=2))):
+    for row in range(4):
+        clips.scores.seek((4 * step + row) * 79_193 % 2**22)
+        clips.scores.read(64)
+    os.read(teacher, 64)
+    time.sleep(0.002)
+    clips.log.write(b"step")
+    print(flush=True)
+"""
+
+
+def test_only_the_files_that_workers_read_are_shared_and_no_number_is_blamed(tmp_path):
+    with Job(tmp_path, FILES) as job:
+        job.finding("shared-handle", lambda finding: "," in finding.culprit)
+        job.wait_for(lambda: job.stdout.count("\n") > 200)
+        assert job.finish() == 0
+    (finding,) = [each for each in job.report()["findings"] if each["cause"] == "shared-handle"]
+    assert finding["severity"] == "critical"
+    assert sorted(finding["culprit"].split(", ")) == ["dataset.fd", "hidden"]
+
+
+SLOW_LOOP = """
+with open("rows", "wb") as file:
+    file.write(bytes(2**22))
+
+class Rows(Dataset):
+    def __init__(self):
+        self.rows = open("rows", "rb")
+    def __len__(self):
+        return 10**6
+    def __getitem__(self, index):
+        self.rows.seek(index * 79_193 % 2**21)
+        time.sleep(0.003)
+        return len(self.rows.read(64))
+
+for _ in until_stopped(DataLoader(Rows(), 8, num_workers=2)):
+    time.sleep(1.3)
+"""
+
+
+def test_a_shared_handle_is_proven_though_the_workers_seldom_read(tmp_path):
+    with Job(tmp_path, SLOW_LOOP) as job:
+        finding = job.finding("shared-handle", lambda finding: finding.severity == "critical")
+    assert finding.culprit == "dataset.rows"
+
+
+HELPERS = """
+import concurrent.futures, multiprocessing, signal
+
+def load(ending=None):
+    first = int(next(iter(DataLoader(range(9)))))
+    if ending == "exit":
+        os._exit(0)
+    if ending == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return first
+
+def in_process(ending):
+    process = multiprocessing.Process(target=load, args=(ending,))
+    process.start()
+    process.join()
+    return process.pid
+
+with multiprocessing.Pool(2) as pool:
+    pool.map(load, [None] * 4)
+with concurrent.futures.ProcessPoolExecutor(1) as executor:
+    executor.submit(load).result()
+in_process("exit")
+if not (child := os.fork()):
+    load("exit")
+os.waitpid(child, 0)
+print(in_process("die"), flush=True)
+for _ in until_stopped(DataLoader(range(9))):
+    pass
+"""
+
+
+def test_helpers_that_were_ended_normally_are_not_dead_trainers(tmp_path):
+    with Job(tmp_path, HELPERS) as job:
+        finding = job.finding("worker-killed")
+        assert job.finish() == 0
+    assert f"(pid {int(job.stdout)}) was killed by SIGKILL" in finding.summary
+    (node,) = job.run.nodes
+    deaths = [node.processes[event["process"]].pid for event in node.events if event["kind"] == "death"]
+    assert deaths == [int(job.stdout)]
