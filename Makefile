@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 # Each test starts new interpreters, which would compile the package again every time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo notebooks test quick lint bench compat browser
+.PHONY: demo notebooks test quick lint bench compat system
 
 demo: $(VENV)/.base
 	$(BIN)/loaderscope demo
@@ -13,7 +13,7 @@ demo: $(VENV)/.base
 notebooks: $(VENV)/.notebooks
 	$(BIN)/jupyter lab --ip 127.0.0.1 $$([ "$$(id -u)" = 0 ] && echo --allow-root) notebooks
 
-test: $(VENV)/.dev browser
+test: system $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile --durations 15
 
 quick: $(VENV)/.dev
@@ -25,18 +25,18 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.dev browser
+bench: system $(VENV)/.dev
 	$(BIN)/python benchmarks/everything.py
 
-compat: $(VENV)/.dev browser
+compat: system $(VENV)/.dev
 	tests/compat.sh
 
-# The tests use a Chromium on PATH. Without one, Playwright fetches its own.
-browser: $(VENV)/.dev
-	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || $(BIN)/playwright install chromium
+system:
+	@tests/needs.sh chromium fontconfig fonts-dejavu-core bubblewrap gcc libc6-dev
 
 # torch goes first and alone, so that nothing else picks another build of it.
 $(VENV)/.base: pyproject.toml requirements/base.txt
+	@PYTHON=$(PYTHON) tests/needs.sh python3-venv
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet $$(grep '^torch==' requirements/base.txt)
 	$(BIN)/pip install --quiet -r requirements/base.txt -e .
