@@ -1,4 +1,6 @@
+import itertools
 import pickle
+import random
 
 import datasets
 import numpy as np
@@ -94,3 +96,28 @@ def test_it_declines_what_it_does_not_know(stream, tmp_path, monkeypatch):
     parquet = stream()
     monkeypatch.setattr(datasets, "__version__", "99.1.0")
     assert "the job has 99.1.0" in api.obstacle(parquet, SPEC)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_checkpoint_is_the_same_with_and_without_it(stream, seed):
+    draw = random.Random(seed)
+    options = [{}, {"batch_size": 16}, {"filters": [("id", "not in", list(range(70, 150)))]}, {}][seed % 4]
+    shapes = [
+        lambda rows: rows,
+        lambda rows: rows.map(lambda batch: batch, batched=True, batch_size=9),
+        lambda rows: rows.select_columns(["id"]).with_format("numpy"),
+    ]
+    taken = draw.randrange(75, 260)
+
+    def checkpoint(rows):
+        seen = [row["id"] for row in itertools.islice(rows, taken)]
+        return seen, rows.state_dict()
+
+    for shape in shapes:
+        plain = shape(stream(**options))
+        fixed = loaderscope.fix(shape(stream(**options)), "bound-stream")
+        seen, state = checkpoint(fixed)
+        assert (seen, state) == checkpoint(plain)
+        for rows in (plain, fixed):
+            rows.load_state_dict(state)
+        assert [row["id"] for row in fixed] == [row["id"] for row in plain]

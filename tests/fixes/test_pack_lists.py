@@ -8,6 +8,7 @@ import random
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from fixes.samples import Holder, loader_over, paths, private_bytes, read, records
 from torch.utils.data import ConcatDataset, Subset
 
@@ -15,15 +16,14 @@ import loaderscope
 from loaderscope import PackedDict, PackedList
 from loaderscope.errors import UsageError
 from loaderscope.fixes import api
-from loaderscope.fixes.mutation import probe_writes
 from loaderscope.fixes.registry import parse
 
 NAMES = None
 
 
-def pack(dataset, text="pack-lists", probe=False, **options):
+def pack(dataset, text="pack-lists", **options):
     loader = loader_over(dataset, **options)
-    [outcome] = api.apply(loader, parse(text), writes=probe_writes(loader) if probe else None).outcomes
+    [outcome] = api.apply(loader, parse(text)).outcomes
     return outcome
 
 
@@ -70,23 +70,27 @@ def test_a_frozen_holder_with_slots_is_no_obstacle():
 
 def test_a_list_that_is_the_dataset_is_packed_in_the_new_loader():
     loader = loader_over(records())
-    fixed = api.apply(loader, parse("pack-lists,limit-threads"), writes=probe_writes(loader)).loader
+    fixed = api.apply(loader, parse("pack-lists,limit-threads")).loader
     assert isinstance(fixed.dataset, PackedList) and read(fixed) == loader.dataset
 
 
-def test_mutable_items_are_left_until_they_are_named():
+@pytest.mark.parametrize("text", ["pack-lists", "pack-lists=dataset.items"])
+def test_annotations_are_packed_in_one_line(text):
     dataset = Holder(items=records())
-    assert "write pack-lists=dataset.items" in pack(dataset).reason
-    assert type(dataset.items) is list
-    assert pack(dataset, "pack-lists=dataset.items").applied
-    assert isinstance(dataset.items, PackedList) and dataset.items == records()
-    assert "Already packed: dataset.items" in pack(dataset, "pack-lists=dataset.items").reason
+    assert pack(dataset, text).applied
+    assert isinstance(dataset.items, PackedList) and isinstance(dataset.items, list) and dataset.items == records()
+    assert "Already packed: dataset.items" in pack(dataset, text).reason
 
 
-def test_one_mutable_item_among_thousands_is_noticed():
-    dataset = Holder(items=[(name, 1) for name in paths()])
-    dataset.items[4321] = ("odd", [1])
-    assert "a packed list would be lost" in pack(dataset).reason
+def test_a_change_is_kept_however_late_and_however_deep():
+    dataset = Holder(items=records())
+    pack(dataset)
+    box = dataset.items[7]["box"]
+    dataset.items[8]["hits"] = 0.0
+    assert sum(item["hits"] for item in dataset.items) == 0
+    box.append("late")
+    assert dataset.items[7]["box"][-1] == "late" and type(dataset.items[8]["hits"]) is float
+    assert dataset.items.changed_items() == 2
 
 
 def test_a_wrong_name_lists_the_right_ones_and_changes_nothing():
@@ -96,42 +100,38 @@ def test_a_wrong_name_lists_the_right_ones_and_changes_nothing():
     assert type(dataset.items) is list
 
 
-def test_a_trial_packs_what_is_only_read_and_its_snippet_repeats_that():
+def test_the_snippet_repeats_the_fix():
     def build():
         return Subset(ConcatDataset([Holder(length=3000, items=records()) for _ in range(3)]), list(range(40)))
 
-    outcome = pack(build(), probe=True)
-    assert str(outcome.spec) == "pack-lists=dataset.dataset.datasets[*].items"
+    outcome = pack(build(), "pack-lists=dataset.dataset.datasets[*].items")
     scope = {"loader": loader_over(build())}
     exec(outcome.snippet, scope)
     assert all(isinstance(part.items, PackedList) for part in scope["loader"].dataset.dataset.datasets)
     assert read(scope["loader"]) == records(40)
 
 
-def count_hit(dataset, index):
-    dataset.items[index]["hits"] += 1
+def test_tensors_and_sets_inside_items_keep_their_changes():
+    dataset = Holder(items=[{"box": torch.zeros(2), "tags": {index}} for index in range(3000)])
+    assert pack(dataset).applied
+    corner = dataset.items[1]["box"][:1]
+    dataset.items[2]["tags"].add(-1)
+    assert sum(len(item["tags"]) for item in dataset.items) == 3001
+    corner += 4
+    assert dataset.items[1]["box"].tolist() == [4, 0] and dataset.items.changed_items() == 2
 
 
-def grow_box(dataset, index):
-    dataset.items[index]["box"].append(0)
+def by_type(dataset, _index):
+    return type(dataset.items) is list
 
 
-def replace_item(dataset, index):
-    dataset.items[index] = None
+def test_a_list_whose_type_is_looked_at_is_left():
+    assert "looks at its type()" in pack(Holder(by_type, items=paths())).reason
 
 
-def fail(dataset, index):
-    raise ValueError(dataset.items[index])
-
-
-@pytest.mark.parametrize(
-    ("reader", "reason"),
-    [(count_hit, "changes its items"), (grow_box, "changes its items"), (replace_item, "changes it"), (fail, "lost")],
-)
-def test_a_trial_leaves_what_the_dataset_changes(reader, reason):
-    dataset = Holder(reader, items=records())
-    assert reason in pack(dataset, probe=True).reason
-    assert type(dataset.items) is list and dataset.items == records()
+def test_items_that_something_else_holds_are_left():
+    everything = records(4000)
+    assert "held elsewhere too" in pack(Holder(items=everything[:3000])).reason
 
 
 def test_a_later_write_unpacks_the_container_and_says_so(capsys):
@@ -175,7 +175,7 @@ def test_object_arrays_index_as_before():
 
     dataset, table = Holder(names=build()[:, 0].copy(), rows=build()), build()
     assert pack(dataset, "pack-lists=rows").left == ()
-    assert not isinstance(dataset.rows, np.ndarray) and dataset.rows.shape == table.shape
+    assert type(dataset.rows) is not np.ndarray and dataset.rows.shape == table.shape
     for index in (3, -1, slice(2, 9, 3), [5, 1], table[:, 1] == 7):
         assert np.array_equal(dataset.names[index], table[:, 0][index])
         assert np.array_equal(dataset.rows[index], table[index])
@@ -216,7 +216,29 @@ def test_a_librarys_own_containers_are_left():
     assert "belongs to _pytest" in pack(Holder(tokenizer=owner)).reason
 
 
-def test_an_original_that_lives_on_is_reported():
-    items = paths()
-    [note] = pack(Holder(items=items)).left
-    assert "still holds the original of dataset.items" in note
+def test_a_column_keeps_none():
+    dataset = Holder(table=pd.DataFrame({"path": pd.Series(paths(), dtype=object)}))
+    assert pack(dataset).applied
+    dataset.table.loc[3, "path"] = None
+    assert dataset.table["path"][3] is None and dataset.table.iloc[3]["path"] is None
+
+
+def growth_of_reading_hits(dataset, _index):
+    before = private_bytes()
+    total = sum(item["hits"] for item in dataset.items)
+    return private_bytes() - before, total
+
+
+@pytest.mark.usefixtures("no_collections")
+@pytest.mark.parametrize("script_keeps_it", [False, True])
+def test_workers_see_changes_and_still_copy_nothing(script_keeps_it):
+    items = records(40_000)
+    loader = loader_over(Holder(growth_of_reading_hits, 1, items=items), workers=1)
+    [(before, _)] = read(loader)
+    if not script_keeps_it:
+        del items
+    loader = loaderscope.fix(loader, "pack-lists")
+    for item in items if script_keeps_it else loader.dataset.items:
+        item["hits"] = 2
+    [(after, total)] = read(loader)
+    assert total == 80_000 and after < before / 2

@@ -116,6 +116,14 @@ def test_it_behaves_like_the_list(items):
         packed[0] = items[0]
 
 
+def test_a_change_inside_an_item_is_kept():
+    sentinel = object()
+    packed = PackedList([{"label": 0, "score": np.nan, "mask": sentinel} for _ in range(1000)])
+    packed[3]["label"] = 1
+    assert [item["label"] for item in packed].count(1) == 1 == copy.deepcopy(packed)[3]["label"]
+    assert packed[9]["score"] is np.nan and packed[9]["mask"] is sentinel
+
+
 def test_a_packed_tuple_stays_a_tuple():
     packed = PackedList(("a", "b"))
     assert packed == ("a", "b") and packed[:1] == ("a",) and hash(packed) == hash(("a", "b"))

@@ -83,3 +83,29 @@ def test_it_survives_later_settings():
 
 def test_a_stream_is_declined():
     assert "iterable dataset" in api.obstacle(loader_over(ChainDataset([])), FixSpec("recycle-workers"))
+
+
+def from_a_generator(dataset, _index):
+    if dataset.numbers is None:
+        dataset.numbers = (number for number in range(100))
+    return next(dataset.numbers)
+
+
+def test_a_worker_whose_state_cannot_be_carried_stays(capfd):
+    loader = loader_over(Holder(from_a_generator, 20, numbers=None), workers=1, batch_size=1)
+    assert read(loaderscope.fix(loader, "recycle-workers=3")) == list(range(20))
+    assert capfd.readouterr().err.count("could not go on with dataset.numbers") == 1
+
+
+def scaled(dataset, index):
+    return dataset.scale * dataset.weights[index]
+
+
+def test_a_change_in_the_trainer_reaches_no_worker_in_mid_epoch():
+    dataset = Holder(scaled, 20, scale=1, weights=[1] * 500)
+    seen = []
+    for [sample] in loaderscope.fix(loader_over(dataset, workers=1, batch_size=1), "recycle-workers=3"):
+        dataset.scale += 1
+        dataset.weights[:] = [5] * 500
+        seen.append(sample)
+    assert seen == [1] * 20

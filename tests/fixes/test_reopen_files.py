@@ -1,5 +1,7 @@
 import contextlib
 import io
+import itertools
+import json
 import os
 import sqlite3
 import tarfile
@@ -12,9 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from fixes.samples import Holder, every_handle, loader_over, read
+from torch.utils.data import IterableDataset, get_worker_info
 
 import loaderscope
-from loaderscope.fixes import api, descriptors, lmdb_handles
+from loaderscope.fixes import api, descriptors, lmdb_handles, sqlite_handles
 from loaderscope.fixes.registry import FixSpec
 
 COUNT = 48
@@ -175,3 +178,44 @@ def test_lmdb_opens_where_its_lock_file_cannot_be_written(tmp_path):
     (tmp_path / "lock.mdb").mkdir()  # permissions would not stop root
     with lmdb_handles.follow(recipe) as env, env.begin() as transaction:
         assert transaction.get(b"key") == b"value"
+
+
+class Lines(IterableDataset):
+    def __init__(self, file):
+        self.file = file
+
+    def __iter__(self):
+        return iter(self.file)
+
+
+class ShardedLines(Lines):
+    def __iter__(self):
+        worker = get_worker_info()
+        return itertools.islice(self.file, worker.id, None, worker.num_workers)
+
+
+def test_a_stream_is_declined_unless_it_shards(folder, opened):
+    file = opened((folder / "text").open("rb"))
+    for subject in (Lines(file), loader_over(Lines(file)), loader_over(Lines(file), "spawn")):
+        assert "does not shard" in api.obstacle(subject, FixSpec("reopen-files"))
+    lines = read(loaderscope.fix(loader_over(ShardedLines(file)), "reopen-files"))
+    assert sorted(line.strip() for line in lines) == RECORDS
+
+
+@pytest.mark.parametrize("detect_types", range(4))
+def test_sqlite_is_connected_again_with_its_options(tmp_path, opened, monkeypatch, detect_types):
+    monkeypatch.setitem(sqlite3.converters, "POINT", json.loads)
+    original = opened(contextlib.closing(sqlite3.connect(tmp_path / "db", detect_types=detect_types)))
+    original.executescript("""
+        CREATE TABLE t (p point, name); INSERT INTO t VALUES ('[1]', 'a'), ('[2]', 'A'), ('[3]', 'a');
+        PRAGMA case_sensitive_like = 1; PRAGMA reverse_unordered_selects = 1;
+    """)
+    query = "SELECT p, '[7]' AS \"q [point]\" FROM t WHERE name LIKE 'a'"
+    expected = original.execute(query).fetchall()
+    recipe = sqlite_handles.recipe(original)
+    del sqlite3.converters["POINT"]
+    assert opened(contextlib.closing(sqlite_handles.follow(recipe))).execute(query).fetchall() == expected
+    sqlite3.converters["POINT"] = json.loads
+    original.create_function("upper", 1, str.lower)
+    with pytest.raises(loaderscope.LoaderscopeError, match="functions or collations of its own"):
+        sqlite_handles.recipe(original)

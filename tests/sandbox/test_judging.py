@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from loaderscope.sandbox import folder, projection, verdicts, verification
+from loaderscope.sandbox import folder, projection, result, verdicts, verification
 from loaderscope.sandbox.meter import Sample
 from loaderscope.sandbox.outcome import Batch, Outcome
 from loaderscope.sandbox.plan import Order, Plan
@@ -153,3 +153,23 @@ def test_the_sweep_marks_the_fewest_workers_that_are_fast_and_fit(limit, best):
 )
 def test_the_jobs_pace_is_kept_where_timing_is_the_question(fix, step, pause):
     assert Plan(variants=[[fix]], step=step).baseline().pause == pause
+
+
+def test_what_may_change_the_data_is_never_best_nor_offered():
+    doubted = outcome("persistent-workers", doubt="The job may change dataset.epoch.")
+    assert verification.verify(outcome(), doubted, lambda order: outcome()).verdict == "unverifiable"
+    variants = []
+    for workers, data in ((0, "identical"), (2, "unverifiable"), (4, "unverifiable")):
+        figures = {"workers": workers, "batches_per_second": 10 + 10 * workers, "peak_total_bytes": 1, "data": data}
+        blank = folder.blank_variant([f"workers={workers}"] if workers else [])
+        variants.append(blank | figures | {"status": "ok", "verdict": "better", "snippet": workers and "code"})
+    verdicts.mark_best(variants, 100)
+    assert [each["best"] for each in variants] == [True, False, False]
+    assert not any(map(result.offered_code, variants))
+
+
+def test_a_streams_first_batches_do_not_vouch_for_more_workers():
+    def stream(fix=None):
+        return outcome(fix, iterable=True, digests=[[1], [2]])
+
+    assert verification.verify(stream(), stream("workers=4"), lambda order: stream()).verdict == "unverifiable"

@@ -161,7 +161,7 @@ def test_an_endless_stream_and_a_fix_that_does_not_apply(trials):
 @pytest.mark.parametrize(
     ("name", "data"),
     [
-        ("stateful", "different"),
+        ("stateful", "identical"),
         ("unseeded", "unverifiable"),
         ("augmented", "reordered"),
         ("sharded", "reordered"),

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from loaderscope import words
 from loaderscope.census import origins
 from loaderscope.errors import UsageError
-from loaderscope.fixes.base import Change, NotApplicable, Target, Writes, warn
+from loaderscope.fixes.base import Change, NotApplicable, Target, warn
 from loaderscope.fixes.loaders import inner_loader, rebuild
 from loaderscope.fixes.registry import CATALOGUE, FixSpec, parse
 from loaderscope.fixes.snippets import Names, snippet
@@ -20,7 +20,6 @@ _Subject = TypeVar("_Subject")
 @dataclass(frozen=True)
 class Outcome:
     spec: FixSpec
-    """As it must be written to repeat the change outside a trial."""
     applied: bool
     reason: str | None
     """Why it was not applied."""
@@ -68,22 +67,21 @@ def apply(
     loader: Any,
     specs: Sequence[FixSpec],
     *,
-    writes: Writes | None = None,
     framework: str | None = None,
     names: Names | None = None,
 ) -> Fixed:
     """Apply fixes to a fresh copy of the loader. The dataset is changed in place, so a trial forks first."""
     fresh = rebuild(loader)
-    outcomes = change(fresh, specs, writes=writes, framework=framework, names=names)
+    outcomes = change(fresh, specs, framework=framework, names=names)
     applied = [outcome for outcome in outcomes if outcome.applied]
     by_hand = [line for outcome in applied for line in outcome.by_hand] if all(o.by_hand for o in applied) else []
     return Fixed(fresh, outcomes, snippet([outcome.spec for outcome in applied], framework, names, by_hand))
 
 
-def obstacle(loader: Any, spec: FixSpec, *, writes: Writes | None = None) -> str | None:
+def obstacle(loader: Any, spec: FixSpec) -> str | None:
     """Why the fix does not apply to this loader or dataset, or None if it does. Nothing is changed."""
     try:
-        spec.entry.load()(target_of(loader, writes), spec)
+        spec.entry.load()(target_of(loader), spec)
     except (NotApplicable, UsageError) as reason:
         return str(reason)
     return None
@@ -93,7 +91,6 @@ def change(
     subject: Any,
     specs: Sequence[FixSpec],
     *,
-    writes: Writes | None = None,
     framework: str | None = None,
     names: Names | None = None,
 ) -> tuple[Outcome, ...]:
@@ -101,7 +98,7 @@ def change(
     outcomes = {}
     for spec in in_order(specs):
         try:
-            made = spec.entry.load()(target_of(subject, writes), spec).apply()
+            made = spec.entry.load()(target_of(subject), spec).apply()
         except NotApplicable as reason:
             outcomes[spec] = Outcome(spec, False, str(reason), (), (), (), "")
         else:
@@ -113,9 +110,9 @@ def in_order(specs: Sequence[FixSpec]) -> list[FixSpec]:
     return sorted(specs, key=lambda spec: list(CATALOGUE).index(spec.name))
 
 
-def target_of(subject: Any, writes: Writes | None = None) -> Target:
+def target_of(subject: Any) -> Target:
     loader = inner_loader(subject)
-    return Target(subject if loader is None else loader.dataset, loader, writes)
+    return Target(subject if loader is None else loader.dataset, loader)
 
 
 def tell(outcome: Outcome) -> None:
@@ -124,7 +121,6 @@ def tell(outcome: Outcome) -> None:
 
 
 def _applied(spec: FixSpec, made: Change, framework: str | None, names: Names | None) -> Outcome:
-    spec = FixSpec(spec.name, made.argument or spec.argument)
     # The Trainer builds its own DataLoader, so an edit to that call has nowhere to go.
     by_hand = () if framework == "transformers" and spec.entry.needs_loader else tuple(made.by_hand)
     code = snippet([spec], framework, names, by_hand)

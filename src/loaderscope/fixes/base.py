@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import multiprocessing
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,20 +18,10 @@ class NotApplicable(Exception):
 
 
 @dataclass(frozen=True)
-class Writes:
-    """What a probe saw the dataset do to its large containers, by path."""
-
-    written: Mapping[str, str] = field(default_factory=dict)
-    """Each container that was changed, and how."""
-    only_read: frozenset[str] = frozenset()
-
-
-@dataclass(frozen=True)
 class Target:
     dataset: Any
     loader: Any = None
     """The torch DataLoader itself, without wrappers. None when a framework will build it."""
-    writes: Writes | None = None
 
     @property
     def roots(self) -> dict[str, object]:
@@ -60,8 +49,6 @@ class Change:
     """What it left alone and why, and anything else that the user must be told."""
     by_hand: list[str] = field(default_factory=list)
     """The same change as an edit to the user's own code."""
-    argument: str | None = None
-    """The argument that repeats this change outside a trial, where that differs from the one given."""
 
 
 class Fix(abc.ABC):

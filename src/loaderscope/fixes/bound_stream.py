@@ -6,9 +6,10 @@ reader in the place of a private function, so it runs only on versions that it w
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from loaderscope import words
@@ -49,7 +50,7 @@ class BoundStream(Fix):
         for source in self.sources:
             if (builder := _builder(source.generate_tables_fn)) is not None:  # a source may be reached twice
                 source.generate_tables_fn = _BoundedReader(builder)
-        return Change([f"Parquet files are now read about {words.size(_TABLE_BYTES)} at a time, in the same order."])
+        return Change(["Parquet files are now read a row group or less at a time, in the same order."])
 
 
 def _sources(stream: Any) -> Iterator[Any]:
@@ -73,22 +74,26 @@ class _BoundedReader:
         self.builder = builder
 
     def __call__(self, files: list[str], row_groups_list: list[Any] | None = None) -> Iterator[tuple[Any, Any]]:
+        """Yields the very tables that `datasets` would, since a checkpoint counts in them."""
         import pyarrow
 
-        module, on_bad_files = sys.modules[_PARQUET], self.builder.config.on_bad_files
+        module = sys.modules[_PARQUET]
+        config = self.builder.config
+        # A bad file has to show here, and a filtered table's length is not known before it is read.
+        is_lazy = config.filters is None and config.on_bad_files == "error" and _is_read_in_chunks(sys._getframe(1))
         for number, (path, groups) in enumerate(zip(files, row_groups_list or [None] * len(files), strict=True)):
             try:
                 # For streaming, `datasets` gives this module an `open` that knows remote files and the user's token.
                 with getattr(module, "open", open)(path, "rb") as file:
-                    for position, table in enumerate(self._tables(file, groups)):
-                        yield module.Key(number, position), self.builder._cast_table(table)
+                    for position, table in enumerate(self._tables(file, groups, is_lazy)):
+                        yield module.Key(number, position), table
             except (pyarrow.ArrowInvalid, ValueError) as error:
-                if on_bad_files == "error":
+                if config.on_bad_files == "error":
                     raise
-                if on_bad_files == "warn":
+                if config.on_bad_files == "warn":
                     warn("bound-stream", f"Skipping the bad file {path}: {error}")
 
-    def _tables(self, file: Any, groups: Any) -> Iterator[Any]:
+    def _tables(self, file: Any, groups: Any, is_lazy: bool) -> Iterator[Any]:
         import pyarrow.dataset
         import pyarrow.parquet
 
@@ -98,6 +103,9 @@ class _BoundedReader:
             condition = pyarrow.parquet.filters_to_expression(condition)
         reader = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=words.MIB)
         groups = range(reader.num_row_groups) if groups is None else groups
+        if not groups:
+            return
+        rows = config.batch_size or reader.metadata.row_group(groups[0]).num_rows
         columns = config.columns
         if condition is not None:
             # Row groups whose statistics rule out a match are not read at all.
@@ -105,14 +113,46 @@ class _BoundedReader:
             possible = {group.id for group in fragment.subset(condition).row_groups}
             groups = [group for group in groups if group in possible]
             columns = columns and _with_filter_columns(columns, condition, reader.schema_arrow)
-        for group in groups:
-            size = reader.metadata.row_group(group)
-            rows = config.batch_size or max(1, _TABLE_BYTES * size.num_rows // max(1, size.total_byte_size))
-            for batch in reader.iter_batches(rows, [group], columns, use_threads=False):
+
+        def read(group: int, count: int) -> Iterator[Any]:
+            for batch in reader.iter_batches(count, [group], columns, use_threads=False):
                 table = pyarrow.Table.from_batches([batch])
                 table = table if condition is None else table.filter(condition)
-                if table.num_rows:
-                    yield table if config.columns is None else table.select(config.columns)
+                yield self.builder._cast_table(table if config.columns is None else table.select(config.columns))
+
+        for group in groups:
+            size = reader.metadata.row_group(group)
+            if is_lazy and 0 < size.num_rows <= rows:
+                yield _LazyTable(functools.partial(read, group), size.num_rows, size.total_byte_size)
+            else:
+                yield from read(group, rows)
+
+
+class _LazyTable:
+    """A row group that is read only as its chunks are asked for."""
+
+    def __init__(self, read: Callable[[int], Iterator[Any]], rows: int, size: int) -> None:
+        self._read = read
+        self._rows = rows
+        self._rows_at_once = _TABLE_BYTES * rows // max(1, size)
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def to_reader(self, max_chunksize: int) -> Iterator[Any]:
+        for table in self._read(max(1, self._rows_at_once // max_chunksize) * max_chunksize):
+            yield from table.to_reader(max_chunksize=max_chunksize)
+
+
+def _is_read_in_chunks(caller: Any) -> bool:
+    """Whether the tables go straight to code that asks only for their length and their chunks."""
+    module = sys.modules["datasets.iterable_dataset"]
+    if caller.f_code is module.ArrowExamplesIterable.__iter__.__code__:
+        return True
+    consumer = caller.f_back
+    if consumer is None or consumer.f_code is not module.RebatchedArrowExamplesIterable._iter_arrow.__code__:
+        return False
+    return bool((consumer.f_locals["self"].batch_size or 0) > 0)
 
 
 def _with_filter_columns(columns: list[str], condition: Any, schema: Any) -> list[str] | None:

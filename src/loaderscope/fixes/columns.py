@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +9,14 @@ import numpy
 import pandas
 from pandas.api.extensions import ExtensionArray, ExtensionDtype
 
-from loaderscope.fixes.stand_ins import ArrayStandIn
-
 
 class PackedDtype(ExtensionDtype):
     name = "packed"  # type: ignore[assignment,unused-ignore]
-    type = object  # type: ignore[assignment,unused-ignore]
+    type = str  # type: ignore[assignment,unused-ignore]
+    """pandas offers `.str` by this."""
+
+    def _get_common_dtype(self, dtypes: Any) -> Any:
+        return numpy.dtype(object)
 
     @classmethod
     def construct_array_type(cls) -> Any:
@@ -27,6 +28,11 @@ class PackedColumn(ExtensionArray):
 
     def __init__(self, objects: Any) -> None:
         self._objects = objects
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_str_"):
+            raise AttributeError(name)
+        return getattr(pandas.array(numpy.array(self), dtype=numpy.dtype(object)), name)
 
     @classmethod
     def _from_sequence(cls, scalars: Any, *, dtype: Any = None, copy: bool = False) -> PackedColumn:
@@ -59,16 +65,16 @@ class PackedColumn(ExtensionArray):
         return PackedColumn(self._objects[pandas.api.indexers.check_array_indexer(self, index)])
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._objects[index] = value
+        self._objects[index] = numpy.asarray(value) if type(value) is PackedColumn else value
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return numpy.array(self._objects, dtype) if copy else numpy.asarray(self._objects, dtype)
 
     def __eq__(self, other: Any) -> Any:
-        return numpy.asarray(self) == other
+        return self._objects == other
 
     def isna(self) -> Any:
-        return pandas.isna(numpy.asarray(self))
+        return pandas.isna(numpy.array(self))
 
     def take(self, indices: Any, *, allow_fill: bool = False, fill_value: Any = None) -> Any:  # type: ignore[override,unused-ignore]
         indices = numpy.asarray(indices, numpy.intp)
@@ -80,20 +86,18 @@ class PackedColumn(ExtensionArray):
         return PackedColumn(self._objects.__copy__())
 
 
-def as_text(objects: Any) -> Any:
-    """The column as Arrow strings, which keep `.str` working, or None when it holds anything but text."""
-    if set(map(type, objects)) != {str} or importlib.util.find_spec("pyarrow") is None:
-        return None
-    try:
-        return pandas.array(objects, dtype="string[pyarrow]")
-    except UnicodeEncodeError:
-        return None
+def is_copied_on_write(table: Any, name: Any) -> bool:
+    """Whether another table shares the column until one of them writes to it."""
+    if int(pandas.__version__.split(".")[0]) < 3 and pandas.options.mode.copy_on_write is not True:
+        return False
+    position = 0 if isinstance(table, pandas.Series) else table._mgr.blknos[table.columns.get_loc(name)]
+    return bool(table._mgr.blocks[position].refs.has_reference())
 
 
 def put(table: Any, name: Any, packed: Any) -> None:
     """Replace a DataFrame's column, or the values of a Series, in place."""
-    values = PackedColumn(packed) if isinstance(packed, ArrayStandIn) else packed
+    values = PackedColumn(packed)
     if isinstance(table, pandas.Series):
         table._update_inplace(pandas.Series(values, index=table.index, name=table.name, copy=False))  # type: ignore[operator,unused-ignore]
     else:
-        table.isetitem(table.columns.get_loc(name), values)
+        table._iset_item_mgr(table.columns.get_loc(name), values, inplace=False)  # `isetitem` would copy it

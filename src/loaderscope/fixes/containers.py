@@ -3,15 +3,9 @@
 from __future__ import annotations
 
 import collections
-import datetime
-import decimal
-import enum
 import itertools
-import pathlib
 import re
 import sys
-import uuid
-from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from loaderscope import words
@@ -20,11 +14,6 @@ from loaderscope.census.walker import LARGE, Place
 from loaderscope.fixes.references import References
 
 SMALLEST = 256 * words.KIB
-_CHUNK = 2048
-_DEEPEST = 16
-_WIDEST = 2**20
-_ATOMS = (str, bytes, int, float, complex, bool, type(None), range, decimal.Decimal, uuid.UUID)
-_ATOMS += (datetime.date, datetime.datetime, datetime.time, datetime.timedelta)  # type: ignore[assignment]
 
 
 class Container(NamedTuple):
@@ -78,58 +67,21 @@ def worth_packing(found: list[Container]) -> list[Container]:
     return [container for container in found if totals[container.family] >= SMALLEST]
 
 
+def overlapping(found: list[Container]) -> set[str]:
+    """The paths of object arrays that are views of each other."""
+    by_owner = collections.defaultdict(list)
+    for container in found:
+        array = container.place.value
+        if inspection.is_object_array(array):
+            by_owner[id(array if array.base is None else array.base)].append(container)
+    pairs = (pair for views in by_owner.values() for pair in itertools.combinations(views, 2))
+    sharing = (pair for pair in pairs if sys.modules["numpy"].shares_memory(pair[0].place.value, pair[1].place.value))
+    return {container.path for pair in sharing for container in pair}
+
+
 def any_index(path: str) -> str:
     return re.sub(r"\[\d+\]", "[*]", path)
 
 
 def _holds_datasets(value: Any) -> bool:
     return inspection.is_a(inspection.sample(value, 1)[0][-1], "torch.utils.data", "Dataset")
-
-
-def parts(value: Any) -> Iterable[Any]:
-    """All the objects that a container holds directly."""
-    if isinstance(value, dict):
-        return itertools.chain(value.keys(), value.values())
-    return value.flat if inspection.is_object_array(value) else value  # type: ignore[no-any-return]
-
-
-def sampled_parts(value: Any) -> list[Any]:
-    return [part for entry in inspection.sample(value, 64) for part in entry]
-
-
-def mutable_type(items: Iterable[Any]) -> type | None:
-    """The type of some object among or inside the items that could be changed in place."""
-    remaining = iter(items)
-    while level := list(itertools.islice(remaining, _CHUNK)):
-        for _ in range(_DEEPEST):
-            kinds = set(map(type, level))
-            nested = {kind for kind in kinds if not _is_atom(kind)}
-            if culprit := next((kind for kind in nested if not _is_frozen_record(kind)), None):
-                return culprit
-            level = list(_fields(item for item in level if type(item) in nested)) if nested else []
-            if not level or len(level) > _WIDEST:
-                break
-        if level:
-            return type(level[0])
-    return None
-
-
-def _is_atom(kind: type) -> bool:
-    if kind in _ATOMS or issubclass(kind, enum.Enum):
-        return True
-    if issubclass(kind, pathlib.PurePath):
-        return kind.__module__.startswith("pathlib")
-    numpy = sys.modules.get("numpy")
-    return numpy is not None and issubclass(kind, numpy.generic) and not issubclass(kind, numpy.void)
-
-
-def _is_frozen_record(kind: type) -> bool:
-    # Not frozenset: a rebuilt set may iterate in another order, which only a trial would notice.
-    if issubclass(kind, tuple):
-        return kind is tuple or (hasattr(kind, "_fields") and not kind.__dictoffset__)
-    return bool(getattr(getattr(kind, "__dataclass_params__", None), "frozen", False))
-
-
-def _fields(records: Iterable[Any]) -> Iterator[Any]:
-    for record in records:
-        yield from record if isinstance(record, tuple) else (item for _, item in inspection.attributes(record))

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import array
+import copyreg
 import functools
 import gc
+import io
 import itertools
 import marshal
 import pickle
 import sys
-from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from typing import Any, NamedTuple, Protocol
 
 from loaderscope.errors import LoaderscopeError
+from loaderscope.fixes import parts
 from loaderscope.fixes.segment import Segment, SegmentWriter
 
 _CHUNK = 2048
 _NUMBER_FORMATS: dict[type, str] = {int: "q", float: "d", bool: "?"}
 # marshal is twice as fast as pickle, but silently turns anything with a buffer, such as a NumPy value, into bytes.
-_MARSHALS = frozenset({str, bytes, int, float, complex, bool, type(None), list, tuple, dict, set, frozenset})
+# It also reorders sets.
+_MARSHALS = frozenset({str, bytes, int, float, complex, bool, type(None), list, tuple, dict})
 _DEEPEST = 24
 _WIDEST = 2**20
+_PROTOCOL = 4  # with 5, an array comes back as a view
 _PICKLE_MARK = pickle.PROTO[0]  # no marshalled value starts with it
 
 
@@ -30,6 +35,21 @@ class Layout(NamedTuple):
     start: int
     """Where the numbers, or the offsets of the encoded items, begin."""
     format: str = "q"
+    kept: Sequence[object] = ()
+    """Objects inside the items that were not copied. The encoded items refer to them by number."""
+    mutable: bool = False
+
+
+class Items(Protocol):
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+class Survey(NamedTuple):
+    kept: list[object]
+    chunks: set[int]
+    """Those that hold any of the kept objects."""
+    mutable: bool
 
 
 class Storage:
@@ -53,9 +73,31 @@ class Storage:
         return memoryview(self.data)[layout.start : end].cast(layout.format)  # type: ignore[call-overload]
 
 
-def write(writer: SegmentWriter, items: Collection[Any]) -> Layout:
+@functools.cache
+def empty_storage() -> Storage:
+    return Storage(SegmentWriter("packed").seal())
+
+
+def survey(items: Items, named: Set[int] = frozenset(), *, copies_shared: bool = False) -> Survey:
+    kept: dict[int, object] = {}
+    chunks = set()
+    mutable = False
+    for number, chunk in enumerate(_chunks(items)):
+        found = parts.examine(chunk, named, copies_shared=copies_shared)
+        mutable |= found.mutable
+        if found.kept:
+            chunks.add(number)
+            kept.update((id(part), part) for part in found.kept)
+    return Survey(list(kept.values()), chunks, mutable)
+
+
+def numbered(kept: Iterable[object]) -> dict[int, int]:
+    return {id(part): number for number, part in enumerate(kept)}
+
+
+def write(writer: SegmentWriter, items: Items, found: Survey) -> Layout:
     kinds = set(map(type, items))
-    kind = kinds.pop() if len(kinds) == 1 else None
+    kind = kinds.pop() if len(kinds) == 1 and not found.kept else None
     if kind in _NUMBER_FORMATS and (kind is not int or -(2**63) <= min(items) <= max(items) < 2**63):
         start = writer.align()
         for chunk in _chunks(items):
@@ -66,20 +108,25 @@ def write(writer: SegmentWriter, items: Collection[Any]) -> Layout:
         for chunk in _chunks(items):
             writer.write(numpy.array(chunk, kind).tobytes())
         return Layout("numpy", len(items), start, numpy.dtype(kind).char)
-    return _write_encoded(writer, items, kind)
+    return _write_encoded(writer, items, kind, found)
 
 
-def _write_encoded(writer: SegmentWriter, items: Collection[Any], kind: type | None) -> Layout:
+def _write_encoded(writer: SegmentWriter, items: Items, kind: type | None, found: Survey) -> Layout:
     offsets, encodings = array.array("q", [writer.size]), set()
-    for chunk in _chunks(items):
-        encoding, encoded = _encode(chunk, kind)
+    kept = numbered(found.kept)
+    for number, chunk in enumerate(_chunks(items)):
+        if number in found.chunks:
+            encoding = "pickle"
+            encoded = [pickled(item, kept) for item in chunk]
+        else:
+            encoding, encoded = _encode(chunk, kind)
         encodings.add(encoding)
         offsets.extend(itertools.accumulate(map(len, encoded), initial=offsets.pop()))
         writer.write(b"".join(encoded))
     start = writer.align()
     writer.write(offsets)
     widest = next((name for name in ("pickle", "surrogates") if name in encodings), None)
-    return Layout(widest or next(iter(encodings), "bytes"), len(items), start)
+    return Layout(widest or next(iter(encodings), "bytes"), len(items), start, "q", found.kept, found.mutable)
 
 
 def _encode(chunk: list[Any], kind: type | None) -> tuple[str, list[bytes]]:
@@ -95,9 +142,46 @@ def _encode(chunk: list[Any], kind: type | None) -> tuple[str, list[bytes]]:
     return "pickle", [marshal.dumps(item) if is_plain([item]) else pickled(item) for item in chunk]
 
 
-def pickled(item: object) -> bytes:
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, kept: Mapping[int, int]) -> None:
+        super().__init__(file, _PROTOCOL)
+        self.kept = kept
+
+    def persistent_id(self, part: object) -> int | None:
+        return self.kept.get(id(part))
+
+
+class _Unpickler(pickle.Unpickler):
+    kept: Sequence[object]
+
+    def persistent_load(self, number: int) -> object:
+        return self.kept[number]
+
+
+@functools.cache
+def _reducers(torch: Any) -> Mapping[type, Callable[[Any], Any]]:
+    def by_value(tensor: Any) -> Any:
+        """torch's own pickle of a tensor differs each time, and `.numpy()` would mark the storage as lent."""
+        if not parts.is_plain_tensor(tensor):
+            return tensor.__reduce_ex__(_PROTOCOL)
+        return _tensor_from, (tensor.clone().numpy(),)
+
+    return copyreg.dispatch_table | ({} if torch is None else {torch.Tensor: by_value})
+
+
+def _tensor_from(values: Any) -> Any:
+    import torch
+
+    return torch.tensor(values, device="cpu")
+
+
+def pickled(item: object, kept: Mapping[int, int] | None = None) -> bytes:
     try:
-        return pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
+        file = io.BytesIO()
+        pickler = _Pickler(file, kept) if kept else pickle.Pickler(file, _PROTOCOL)
+        pickler.dispatch_table = _reducers(sys.modules.get("torch"))
+        pickler.dump(item)
+        return file.getvalue()
     except Exception as error:  # the item's class may raise anything
         name = type(item).__name__
         raise LoaderscopeError(f"A {name} cannot be packed ({error}). Pack only items that pickle.") from error
@@ -119,7 +203,20 @@ def _load_either(encoded: bytes) -> Any:
     return pickle.loads(encoded) if encoded[0] == _PICKLE_MARK else marshal.loads(encoded)
 
 
-DECODERS: dict[str, Callable[[bytes], Any]] = {
+def _load_with(kept: Sequence[object], encoded: bytes) -> Any:
+    if encoded[0] != _PICKLE_MARK:
+        return marshal.loads(encoded)
+    unpickler = _Unpickler(io.BytesIO(encoded))
+    unpickler.kept = kept
+    return unpickler.load()
+
+
+def decoder(layout: Layout) -> Callable[[bytes], Any] | None:
+    """None for numbers, which are read as they lie."""
+    return functools.partial(_load_with, layout.kept) if layout.kept else _DECODERS.get(layout.kind)
+
+
+_DECODERS: dict[str, Callable[[bytes], Any]] = {
     "text": bytes.decode,
     "surrogates": functools.partial(bytes.decode, errors="surrogatepass"),
     "bytes": bytes,
@@ -135,7 +232,7 @@ def _is_numpy_number(kind: type) -> bool:
     return kind.__module__ == "numpy" and kind is not numpy.timedelta64
 
 
-def _chunks(items: Collection[Any]) -> Iterator[list[Any]]:
+def _chunks(items: Items) -> Iterator[list[Any]]:
     remaining = iter(items)
     while chunk := list(itertools.islice(remaining, _CHUNK)):
         yield chunk

@@ -10,7 +10,6 @@ import contextlib
 import multiprocessing
 import multiprocessing.util
 import os
-import sys
 import threading
 import time
 import weakref
@@ -18,12 +17,12 @@ from collections.abc import Callable
 from typing import Any
 
 from loaderscope.census.walker import walk
+from loaderscope.fixes import starting
 from loaderscope.fixes.base import NotApplicable, Target, warn
 from loaderscope.fixes.segment import is_spawning
 
 ATTRIBUTE = "_loaderscope_fixes"
 _MOST_SEARCHED = 3000
-_LOADER_MODULES = ("torch.utils.data.dataloader", "torchdata.stateful_dataloader.stateful_dataloader")
 _PICKLING_HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__")
 
 Task = Callable[[dict[str, object] | None], None]
@@ -69,7 +68,7 @@ class Tasks:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if is_spawning():
-            return _arrive, (self.tasks, self.init_fn, _is_starting_worker())
+            return _arrive, (self.tasks, self.init_fn, starting.iterator() is not None)
         # A dataset that is saved or hashed should not depend on loaderscope.
         return (type(None), ()) if self.init_fn is None else (Tasks, (self.tasks, self.init_fn))
 
@@ -79,14 +78,6 @@ def _arrive(tasks: dict[str, Task], init_fn: Any, is_worker: bool) -> Tasks:
     if is_worker:
         arrived._run(None)
     return arrived
-
-
-def _is_starting_worker() -> bool:
-    """Whether a DataLoader is what starts the process, and not a launcher such as `torch.multiprocessing.spawn`."""
-    frame: Any = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__") not in _LOADER_MODULES:
-        frame = frame.f_back
-    return frame is not None
 
 
 def require_carrier(target: Target) -> None:

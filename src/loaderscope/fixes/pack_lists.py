@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import collections
-import sys
-from collections.abc import Callable, Iterable
 from typing import Any
 
 from loaderscope import words
-from loaderscope.census import inspection
+from loaderscope.census import inspection, usage
 from loaderscope.errors import LoaderscopeError, UsageError
-from loaderscope.fixes import containers, encoding, heap, key_index, stand_ins
-from loaderscope.fixes.base import Change, Fix, NotApplicable, Writes
+from loaderscope.fixes import containers, encoding, heap, key_index, parts, stand_ins
+from loaderscope.fixes.base import Change, Fix, NotApplicable
 from loaderscope.fixes.containers import Container
 from loaderscope.fixes.references import References
 from loaderscope.fixes.segment import SegmentWriter
@@ -19,6 +17,10 @@ from loaderscope.fixes.segment import SegmentWriter
 _SAMPLE = 16
 _MOST_SWELLING = 3
 _MOSTLY_BUFFERS = 100
+_MOSTLY_SHARED = (
+    "most of its items are held elsewhere too, or hold what a copy cannot stand for, so a change could be lost; "
+    "delete the other holder first, or make a copy with loaderscope.PackedList"
+)
 
 
 class PackLists(Fix):
@@ -28,18 +30,12 @@ class PackLists(Fix):
         self.named = self._named(found)
         self.target.require_workers()
         large = {container.path for container in containers.worth_packing(found)} | self.named
-        self.chosen = [container for container in found if container.path in large]
+        self.type_tested = usage.type_tested(self.references.objects())
+        self.overlapping = containers.overlapping(found)
+        self.chosen: list[Container] = []
         self.left: dict[str, list[str]] = collections.defaultdict(list)
-        self.to_name: list[str] = []
-        # Only a sample for now: in a forked process, looking at every item would copy them all.
-        self._weed(
-            lambda found: self._obstacle(found) or self._risk(found, containers.sampled_parts(found.place.value))
-        )
-
-    def _weed(self, objection: Callable[[Container], str | None]) -> None:
-        candidates, self.chosen, self.to_name = self.chosen, [], []
-        for container in candidates:
-            if reason := objection(container):
+        for container in (each for each in found if each.path in large):
+            if reason := self._obstacle(container) or self._doubt(container):
                 self.left[reason].append(container.path)
             else:
                 self.chosen.append(container)
@@ -66,7 +62,7 @@ class PackLists(Fix):
                 packed += self.references.of(place.value)
             elif inspection.is_a(place.value, "pandas", "DataFrame"):
                 dtypes = place.value.dtypes.items()
-                names = [name for name, dtype in dtypes if str(dtype) in ("packed", "string")]
+                names = [name for name, dtype in dtypes if str(dtype) == "packed"]
                 packed += [place._replace(path=f"{place.path}[{name!r}]") for name in names]
         return packed
 
@@ -85,8 +81,15 @@ class PackLists(Fix):
         if place.link == "column":
             if inspection.is_a(place.parent, "pandas", "DataFrame") and not place.parent.columns.is_unique:
                 return "the table has several columns of one name"
+            column = place.parent if place.key is None else place.parent[place.key]
+            if str(column.dtype) != "object":
+                return f"a column of dtype {column.dtype} has behaviour that a packed one lacks"
         elif not self.references.is_replaceable(value):
             return "it is held where it cannot be replaced, such as in a default argument"
+        if container.path in self.overlapping:
+            return "it shares its memory with another array of the dataset, and packing would part them"
+        if any(alias.key in self.type_tested for alias in self.references.of(value) if alias.link != "item"):
+            return "the dataset looks at its type(), which would change; test it with isinstance()"
         if self.target.start_method not in (None, "fork") and not self.references.is_pickled(value):
             return "each spawned worker builds it again; keep it in an attribute of the dataset"
         entries = inspection.sample(value, _SAMPLE)
@@ -100,37 +103,24 @@ class PackLists(Fix):
             return "its items share objects, and packing would give each item its own copy"
         return None
 
-    def _risk(self, container: Container, items: Iterable[Any]) -> str | None:
-        """Why the container is not packed unless it is named, or a probe vouches for it."""
-        writes, value = self.target.writes or Writes(), container.place.value
-        if container.path in writes.written:
-            return writes.written[container.path]
+    def _doubt(self, container: Container) -> str | None:
+        """Why the container is not packed unless it is named."""
         if container.path in self.named:
-            self.to_name.append(container.path)
             return None
-        spelled = f"write pack-lists={containers.any_index(container.path)}"
-        vouched = container.path in writes.only_read
+        anyway = f"to pack it anyway, write pack-lists={containers.any_index(container.path)}"
         if self.target.start_method == "fork" and container.total_bytes > _MOSTLY_BUFFERS * container.object_bytes:
             return "nearly all of it is array data, which forked workers already share"
         if container.library is not None:
-            doubt = f"it belongs to {container.library}, which may need the real thing; to pack it anyway, {spelled}"
-            # A tokenizer saves its vocabulary as JSON, long after any trial.
-            vouched &= container.library != "transformers" and encoding.is_plain(containers.sampled_parts(value))
-        elif mutable := type(value) if getattr(value, "ndim", 1) > 1 else containers.mutable_type(items):
-            doubt = f"a change to a packed {mutable.__name__} would be lost; if nothing changes the items, {spelled}"
-        else:
-            return None
-        if not vouched:
-            return doubt
-        self.to_name.append(container.path)
+            return f"it belongs to {container.library}, which may need the real thing; {anyway}"
+        if getattr(container.place.value, "ndim", 1) > 1:
+            return f"its rows would be read-only; {anyway}"
         return None
 
     def _left_alone(self) -> list[str]:
         return [f"Left {words.listing(paths)}: {reason}." for reason, paths in self.left.items()]
 
     def apply(self) -> Change:
-        self._weed(lambda found: self._risk(found, containers.parts(found.place.value)))
-        change = Change(argument=self._names() or None)
+        change = Change()
         packed, size = self._pack()
         if not packed:
             raise NotApplicable(" ".join(self._left_alone()))
@@ -138,58 +128,61 @@ class PackLists(Fix):
         items = sum(inspection.length(container.place.value) or 0 for container, _ in packed)
         change.done.append(f"Packed {words.listing(paths)}: {words.count(items, 'item')} in {words.size(size)}.")
         change.left = self._left_alone()
-        if kept := self._swap(packed):
-            change.left.append(
-                f"Something else still holds the original of {words.listing(kept)}, so its memory is not freed, "
-                "and the dataset will not see later changes to it."
+        if held := self._swap(packed):
+            change.done.append(
+                f"Something else holds {words.listing(held)} too, so the trainer keeps the original, "
+                "and it is packed again whenever workers start."
             )
         heap.trim()
         return change
 
     def _pack(self) -> tuple[list[tuple[Container, Any]], int]:
-        writer, packed, pending, text_bytes = SegmentWriter("packed"), [], [], 0
-        for container in self.chosen:
-            value = container.place.value
-            text = _columns().as_text(value) if container.place.link == "column" else None
-            if text is not None:
-                packed.append((container, text))
-                text_bytes += text.nbytes
-                continue
+        writer = SegmentWriter("packed")
+        named = parts.sentinels(self.references.places())
+        pending = []
+        for container in map(_with_own_column, self.chosen):
             try:
-                pending.append((container, stand_ins.write(writer, value, container.path)))
+                pending.append((container, stand_ins.write(writer, container.place.value, named)))
+            except stand_ins.MostlyShared:
+                self.left[_MOSTLY_SHARED].append(container.path)
             except LoaderscopeError as error:
                 if isinstance(error.__cause__, OSError):
                     raise
                 self.left["some of its items cannot be pickled"].append(container.path)
         storage = encoding.Storage(writer.seal())
-        return packed + [(container, make(storage)) for container, make in pending], writer.size + text_bytes
+        return [(each, stand_ins.stand_in(contents(storage), each.path)) for each, contents in pending], writer.size
 
     def _swap(self, packed: list[tuple[Container, Any]]) -> list[str]:
-        """Put the packed containers in place, free the originals, and name those that something else keeps alive."""
+        """Put the packed containers in place. Returns those that follow their original, since it is still in use."""
+        replacements = [replacement for _, replacement in packed]
+        paths = [container.path for container, _ in packed]
         originals = _put_in_place(self.references, packed)
         packed.clear()
         del self.references, self.chosen
-        # One reference is the dict's, and one is the argument's.
-        return [path for path in originals if sys.getrefcount(originals[path]) > 2]
-
-    def _names(self) -> str:
-        """The shortest spelling that packs the same containers outside a trial."""
-        skipped = {containers.any_index(path) for paths in self.left.values() for path in paths}
-        patterns = [containers.any_index(path) for path in self.to_name]
-        shared = {pattern for pattern, times in collections.Counter(patterns).items() if times > 1} - skipped
-        names = [pattern if pattern in shared else path for path, pattern in zip(self.to_name, patterns, strict=True)]
-        return "+".join(dict.fromkeys(names))
+        held = []
+        for position, replacement in enumerate(replacements):
+            if parts.is_held(originals, position):
+                replacement.follow(originals[position])
+                held.append(paths[position])
+        return held
 
 
-def _put_in_place(references: References, packed: list[tuple[Container, Any]]) -> dict[str, object]:
-    originals = {}
+def _with_own_column(container: Container) -> Container:
+    place = container.place
+    if place.link == "column" and _columns().is_copied_on_write(place.parent, place.key):
+        return container._replace(place=place._replace(value=place.value.copy()))
+    return container
+
+
+def _put_in_place(references: References, packed: list[tuple[Container, Any]]) -> list[object]:
+    originals = []
     for container, replacement in packed:
         place = container.place
         if place.link == "column":
             _columns().put(place.parent, place.key, replacement)
         else:
             references.replace(place.value, replacement)
-            originals[place.path] = place.value
+        originals.append(place.value)
     return originals
 
 

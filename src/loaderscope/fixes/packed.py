@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import operator
 import reprlib
-from collections.abc import Collection, ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from typing import Any, TypeVar, overload
 
 from loaderscope.errors import UsageError
 from loaderscope.fixes import encoding, key_index
 from loaderscope.fixes.encoding import Layout, Storage
+from loaderscope.fixes.loans import Loans
 from loaderscope.fixes.segment import SegmentWriter, is_spawning
 
 _Item = TypeVar("_Item")
@@ -19,8 +22,8 @@ _Key = TypeVar("_Key")
 class PackedList(Sequence[_Item]):
     """A read-only list in shared memory. It returns values of the same types as it was given.
 
-    Each read builds a new object, so a change made to an item is lost. Made from a tuple, it slices and compares
-    like a tuple.
+    A change made inside an item is kept in the process that made it. Made from a tuple, it slices and compares like
+    a tuple.
     """
 
     __slots__ = ("_data", "_decode", "_ends", "_items", "_layout", "_plain", "_starts", "_storage")
@@ -29,16 +32,27 @@ class PackedList(Sequence[_Item]):
         if not isinstance(items, Iterable):
             raise UsageError(f"A {type(items).__name__} cannot be packed. Pass a list or another iterable.")
         writer = SegmentWriter("packed")
-        layout = encoding.write(writer, items if isinstance(items, list | tuple) else list(items))
+        layout = _write_copy(writer, items if type(items) in (list, tuple) else list(items))
         self._open(Storage(writer.seal()), layout, tuple if isinstance(items, tuple) else list)
 
     def _open(self, storage: Storage, layout: Layout, plain: Any) -> None:
         self._storage, self._layout, self._plain, self._data = storage, layout, plain, storage.data
         numbers = storage.numbers(layout)
-        self._decode: Any = encoding.DECODERS.get(layout.kind)
+        self._decode: Any = encoding.decoder(layout)
         # Either `_items` can be indexed as it is, or it is None and items are decoded between their offsets.
         self._items: Any = None if self._decode else numbers
-        self._starts, self._ends = numbers[:-1], numbers[1:]
+        self._starts = numbers[:-1]
+        self._ends = numbers[1:]
+        if layout.mutable:
+            unpack = functools.partial(_unpack, self._decode, self._data, numbers)
+            self._items = Loans(unpack, layout, numbers[-1] - numbers[0])
+
+    def _taken(self) -> dict[int, Any]:
+        """The items that were changed, or that something holds."""
+        if type(self._items) is not Loans:
+            return {}
+        self._items.take_back()
+        return self._items.taken
 
     @overload
     def __getitem__(self, index: int) -> _Item: ...
@@ -109,21 +123,22 @@ class PackedList(Sequence[_Item]):
         return f"PackedList([{', '.join(shown + rest)}])"
 
     def __copy__(self) -> Any:
-        return open_list(type(self), self._storage, self._layout, self._plain)
+        return self
 
-    def __deepcopy__(self, memo: object) -> Any:
-        return self.__copy__()
+    def __deepcopy__(self, memo: Any) -> Any:
+        layout = self._layout._replace(kept=copy.deepcopy(self._layout.kept, memo))
+        return open_list(type(self), self._storage, layout, self._plain, copy.deepcopy(self._taken(), memo))
 
     def __reduce__(self) -> tuple[Any, ...]:
         if is_spawning():
-            return open_list, (type(self), self._storage, self._layout, self._plain)
+            return open_list, (type(self), self._storage, self._layout, self._plain, self._taken())
         return PackedList, (self.copy(),)
 
 
 class PackedDict(Mapping[_Key, _Item]):
     """A read-only dict in shared memory. It keeps the order, and the types of keys and values.
 
-    Each read builds a new object, so a change made to a value is lost.
+    A change made inside a value is kept in the process that made it.
     """
 
     __slots__ = ("_bucket_starts", "_keys", "_layouts", "_positions", "_storage", "_values")
@@ -134,7 +149,8 @@ class PackedDict(Mapping[_Key, _Item]):
         except (TypeError, ValueError) as error:
             raise UsageError(f"This {type(mapping).__name__} is not a mapping ({error}). Pass a dict.") from error
         writer = SegmentWriter("packed")
-        layouts = write_dict(writer, mapping.keys(), mapping.values())
+        keys = mapping.keys()
+        layouts = (_write_copy(writer, keys), _write_copy(writer, mapping.values()), *key_index.write(writer, keys))
         self._open(Storage(writer.seal()), layouts)
 
     def _open(self, storage: Storage, layouts: tuple[Layout, ...]) -> None:
@@ -150,7 +166,7 @@ class PackedDict(Mapping[_Key, _Item]):
         for position in positions:
             candidate = self._keys[position]
             # As in a dict, the hashes come first: comparing a NumPy number with a tuple gives an array.
-            if hash(candidate) == own_hash and candidate == key:
+            if candidate is key or (hash(candidate) == own_hash and candidate == key):
                 return position
         return None
 
@@ -195,14 +211,14 @@ class PackedDict(Mapping[_Key, _Item]):
         return f"<PackedDict of {len(self):,} entries>"
 
     def __copy__(self) -> Any:
-        return open_dict(type(self), self._storage, self._layouts)
+        return self
 
-    def __deepcopy__(self, memo: object) -> Any:
-        return self.__copy__()
+    def __deepcopy__(self, memo: Any) -> Any:
+        return open_dict(type(self), self._storage, self._layouts, self._keys, copy.deepcopy(self._values, memo))
 
     def __reduce__(self) -> tuple[Any, ...]:
         if is_spawning():
-            return open_dict, (type(self), self._storage, self._layouts)
+            return open_dict, (type(self), self._storage, self._layouts, self._keys, self._values)
         return PackedDict, (self.copy(),)
 
 
@@ -222,17 +238,25 @@ class _Values(ValuesView[Any]):
         return (value for _, value in self._mapping._pairs())
 
 
-def write_dict(writer: SegmentWriter, keys: Collection[Any], values: Collection[Any]) -> tuple[Layout, ...]:
-    return encoding.write(writer, keys), encoding.write(writer, values), *key_index.write(writer, keys)
+def _write_copy(writer: SegmentWriter, items: Any) -> Layout:
+    return encoding.write(writer, items, encoding.survey(items, copies_shared=True))
 
 
-def open_list(cls: Any, storage: Storage, layout: Layout, plain: Any) -> Any:
+def _unpack(decode: Callable[[bytes], Any], data: Any, offsets: Sequence[int], position: int) -> Any:
+    return decode(data[offsets[position] : offsets[position + 1]])
+
+
+def open_list(cls: Any, storage: Storage, layout: Layout, plain: Any, taken: dict[int, Any] | None = None) -> Any:
     packed = cls.__new__(cls)
     packed._open(storage, layout, plain)
+    if taken:
+        packed._items.taken = taken
     return packed
 
 
-def open_dict(cls: Any, storage: Storage, layouts: tuple[Layout, ...]) -> Any:
+def open_dict(cls: Any, storage: Storage, layouts: tuple[Layout, ...], keys: object, values: object) -> Any:
     packed = cls.__new__(cls)
     packed._open(storage, layouts)
+    packed._keys = keys
+    packed._values = values
     return packed

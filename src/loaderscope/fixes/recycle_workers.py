@@ -32,9 +32,4 @@ class RecycleWorkers(Fix):
             policy = Policy(int(self.spec.argument), 0, loader.prefetch_factor)
             when = f"after every {words.count(max(policy.batches, policy.prefetch + 1), 'batch')} that it loads"
         configure(loader, multiprocessing_context=RelayContext(loader.multiprocessing_context, policy))
-        return Change(
-            [
-                f"Each worker is now replaced {when}. Random generators carry over; "
-                "anything else that a worker keeps between samples starts afresh."
-            ]
-        )
+        return Change([f"Each worker is now replaced {when}. Large containers that it has filled start afresh."])

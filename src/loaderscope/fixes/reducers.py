@@ -14,7 +14,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from loaderscope.errors import LoaderscopeError
-from loaderscope.fixes import descriptors, lmdb_handles
+from loaderscope.fixes import descriptors, lmdb_handles, sqlite_handles
 
 _Reduced = tuple[Any, ...]
 _environments: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -115,29 +115,8 @@ def _open_hdf5(path: str, options: dict[str, Any], name: str | None) -> Any:
     return file if name is None else file[name]
 
 
-def database_paths(connection: Any) -> dict[str, str]:
-    """The file behind each schema of an sqlite connection."""
-    cursor = connection.cursor()
-    cursor.row_factory = None
-    rows = cursor.execute("PRAGMA database_list").fetchall()
-    return {os.fsdecode(name): os.fsdecode(path) for _, name, path in rows if os.fsdecode(name) != "temp"}
-
-
 def _sqlite_connection(connection: Any) -> _Reduced:
-    paths = database_paths(connection)
-    if not all(paths.values()):
-        raise LoaderscopeError("An sqlite database in memory cannot be opened again. Keep it in a file.")
-    return _open_sqlite, (paths, connection.isolation_level, connection.row_factory, connection.text_factory)
-
-
-def _open_sqlite(paths: dict[str, str], isolation_level: Any, row_factory: Any, text_factory: Any) -> Any:
-    import sqlite3
-
-    connection = sqlite3.connect(paths.pop("main"), isolation_level=isolation_level, check_same_thread=False)
-    for name, path in paths.items():
-        connection.execute("ATTACH ? AS ?", (path, name))
-    connection.row_factory, connection.text_factory = row_factory, text_factory
-    return connection
+    return sqlite_handles.follow, (sqlite_handles.recipe(connection),)
 
 
 def _sqlite_cursor(cursor: Any) -> _Reduced:
@@ -155,6 +134,9 @@ def _parquet_file(file: Any) -> _Reduced:
                 matches.append(path)
     if len(matches) != 1:
         raise LoaderscopeError("The path of a ParquetFile could not be told. Open it inside the worker.")
+    with pyarrow.parquet.ParquetFile(matches[0]) as plain:
+        if not plain.schema_arrow.equals(file.schema_arrow):
+            raise LoaderscopeError("The ParquetFile has options that change its types. Open it inside the worker.")
     return pyarrow.parquet.ParquetFile, (matches[0],)
 
 

@@ -29,6 +29,9 @@ class References:
         """Each object once, by its shortest path."""
         return [places[0] for places in self._places.values()]
 
+    def places(self) -> list[Place]:
+        return [place for places in self._places.values() for place in places]
+
     def of(self, value: object) -> list[Place]:
         return self._places.get(id(value), [])
 

@@ -3,7 +3,8 @@
 The DataLoader sees one worker and one queue throughout, so order, sampler and seeds stay as they were:
 
 1. The trainer puts a `_Handover` on the worker's queue, and starts a successor, which waits.
-2. The worker reaches it, flushes its results, sends its random state to the successor, and stops reading the queue.
+2. The worker reaches it, flushes its results, sends what it has changed to the successor, and stops reading the queue.
+   If some of that cannot be sent, it refuses, and stays for good.
 3. The trainer releases it once all its batches have arrived. Their shared memory is fetched from it until then.
 """
 
@@ -13,16 +14,19 @@ import contextlib
 import multiprocessing
 import queue
 import threading
+from collections.abc import Generator, Iterator
 from multiprocessing.context import BaseContext
 from typing import Any, NamedTuple
 
-from loaderscope.fixes import random_state
-from loaderscope.fixes.base import default_start_method
+from loaderscope.fixes import worker_state
+from loaderscope.fixes.base import default_start_method, warn
 from loaderscope.records import TICKET
 
 _WORKER_LOOP = ("torch.utils.data._utils.worker", "_worker_loop")
 # Where these are among the worker loop's arguments.
 _DATASET, _TASKS, _RESULTS, _DONE, _COLLATE = 1, 2, 3, 4, 6
+_PAUSE = 0.05
+_NOTHING = object()
 
 
 class Policy(NamedTuple):
@@ -60,45 +64,75 @@ class _Handover:
 class _Inbox:
     """The worker's end of its queue of tasks."""
 
-    def __init__(self, args: tuple[Any, ...], predecessor: Any, successor: Any, released: Any) -> None:
+    def __init__(self, args: tuple[Any, ...], predecessor: Any, successor: Any, released: Any, refused: Any) -> None:
         self._roots = {"dataset": args[_DATASET], "collate_fn": args[_COLLATE]}
-        self._tasks, self._results, self._done = args[_TASKS], args[_RESULTS], args[_DONE]
-        self._predecessor, self._successor, self._released = predecessor, successor, released
-        self._flushing: threading.Thread | None = None
+        self._tasks = args[_TASKS]
+        self._results = args[_RESULTS]
+        self._done = args[_DONE]
+        self._predecessor = predecessor
+        self._successor = successor
+        self._released = released
+        self._refused = refused
+        self._steps: Iterator[Any] | None = None
 
     def get(self, timeout: float) -> Any:
         """Raising `queue.Empty` lets the worker loop check that the trainer is alive, and call again."""
-        if self._predecessor is not None:
-            self._take_over(timeout)
-        if self._flushing is None:
-            task = self._tasks.get(timeout=timeout)
-            if not isinstance(task, _Handover):
-                return task
-            self._results.close()
-            self._flushing = threading.Thread(target=self._results.join_thread, daemon=True)
-            self._flushing.start()
-        if self._successor is not None:
-            self._flushing.join(0.05)
-            if self._flushing.is_alive() and not self._done.is_set():
-                raise queue.Empty
-            self._successor.send_bytes(random_state.capture(self._roots))
-            self._successor = None
-        if not self._released.acquire(timeout=timeout):
+        if self._steps is None:
+            self._steps = self._serve(timeout)
+        task = next(self._steps)
+        if task is _NOTHING:
             raise queue.Empty
+        return task
+
+    def _serve(self, timeout: float) -> Iterator[Any]:
+        if self._predecessor is not None:
+            yield from self._take_over()
+        while True:
+            try:
+                task = self._tasks.get(timeout=timeout)
+            except queue.Empty:
+                task = _NOTHING
+            if not isinstance(task, _Handover):
+                yield task
+            elif (yield from self._hand_over()):
+                break
+        while not self._released.acquire(timeout=timeout):
+            yield _NOTHING
         raise KeyboardInterrupt  # the only way to end the worker loop quietly
 
-    def _take_over(self, timeout: float) -> None:
-        if not self._predecessor.poll(timeout):
-            raise queue.Empty
-        random_state.restore(self._roots, self._predecessor.recv_bytes())
-        self._predecessor = None
+    def _take_over(self) -> Iterator[Any]:
+        state = worker_state.State(self._roots)
+        self._predecessor.send(state.inventory())
+        while not self._predecessor.poll(_PAUSE):
+            if self._refused.is_set() and self._released.acquire(block=False):
+                raise KeyboardInterrupt
+            yield _NOTHING
+        state.apply(self._predecessor.recv())
+
+    def _hand_over(self) -> Generator[Any, None, bool]:
+        while not self._successor.poll(_PAUSE):
+            yield _NOTHING
+        try:
+            changes = worker_state.State(self._roots).changes_since(self._successor.recv())
+        except worker_state.CannotCarry as path:
+            self._refused.set()
+            warn("recycle-workers", f"This worker is not replaced, because a new one could not go on with {path}.")
+            return False
+        self._results.close()
+        flushing = threading.Thread(target=self._results.join_thread, daemon=True)
+        flushing.start()
+        while flushing.is_alive() and not self._done.is_set():
+            flushing.join(_PAUSE)
+            yield _NOTHING
+        self._successor.send(changes)
+        return True
 
 
 class _Leg(NamedTuple):
     process: Any
     released: Any
     state: Any
-    """The end of the pipe from which its successor reads."""
+    """The end of the pipe through which its successor talks to it."""
 
 
 class _Relay:
@@ -110,6 +144,7 @@ class _Relay:
         inherited = multiprocessing.current_process()._config  # type: ignore[attr-defined]
         self._ticket = {TICKET: inherited[TICKET]} if TICKET in inherited else {}
         self._legs: list[_Leg] = []
+        self._refused = context.Event()
         self._sent = 0
         self._first_size: int | None = None
         self.daemon = True
@@ -125,10 +160,10 @@ class _Relay:
         self._args[_TASKS].put = self._put
 
     def _start_leg(self, predecessor: Any) -> None:
-        state, successor = self._context.Pipe(duplex=False)
+        state, successor = self._context.Pipe()
         released = self._context.Semaphore(0)
         args = list(self._args)
-        args[_TASKS] = _Inbox(self._args, predecessor, successor, released)
+        args[_TASKS] = _Inbox(self._args, predecessor, successor, released, self._refused)
         process = self._context.Process(target=self._target, args=args, daemon=True)
         process._config.update(self._ticket)
         with successor:
@@ -152,7 +187,8 @@ class _Relay:
             self._first_size = _private_bytes(self.pid) if self._policy.growth else None
             for leg in self._legs[:-1]:
                 leg.released.release()
-        if self._sent > self._policy.prefetch and self._sent >= self._policy.batches and self._has_grown():
+        is_due = self._sent > self._policy.prefetch and self._sent >= self._policy.batches
+        if is_due and not self._refused.is_set() and self._has_grown():
             retiring = self._legs[-1]
             self._legs = [leg for leg in self._legs if leg is retiring or leg.process.exitcode != 0]
             self._start_leg(retiring.state)

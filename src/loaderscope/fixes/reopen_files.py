@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from loaderscope import words
-from loaderscope.census import inspection
+from loaderscope.census import inspection, usage
 from loaderscope.census.walker import LARGE, Place, walk
 from loaderscope.errors import LoaderscopeError
-from loaderscope.fixes import descriptors, in_workers, lmdb_handles, reducers
+from loaderscope.fixes import descriptors, in_workers, lmdb_handles, reducers, sqlite_handles
 from loaderscope.fixes.base import Change, Fix, NotApplicable, warn
 
 _NAME = "reopen-files"
@@ -73,6 +73,24 @@ class ReopenFiles(Fix):
             self.names = [path for _, path in descriptors.open_files() if inspection.is_user_file(path)]
         if not self.names:
             raise NotApplicable(" ".join(self._left_writable()) or "The dataset holds no open file.")
+        if self._would_repeat_stream():
+            raise NotApplicable(
+                f"Each worker would yield all of {words.listing(self.names)}, since the stream does not shard. "
+                "Split it by get_worker_info().id and .num_workers first, or use workers=0."
+            )
+
+    def _would_repeat_stream(self) -> bool:
+        """Workers that share a position split a file between them. With their own, only sharding does."""
+        places = list(walk(self.target.roots))
+        streams = [
+            place.value for place in places if inspection.is_a(place.value, "torch.utils.data", "IterableDataset")
+        ]
+        if not streams or (self.target.start_method not in (None, "fork") and self.target.loader.num_workers == 1):
+            return False
+        is_forked = self.target.start_method == "fork"
+        if is_forked and self.handles and not any(_is_sequential(place.value) for place in self.handles):
+            return False
+        return not any("num_workers" in code.co_names for code in usage.codes(places) if code.co_name != "__init__")
 
     def _left_writable(self) -> list[str]:
         reason = "open for writing, so separate positions could make workers overwrite each other"
@@ -85,13 +103,11 @@ class ReopenFiles(Fix):
                 reducers.remember(place.value)
             elif connection := _connection(place.value):
                 with contextlib.suppress(sys.modules["sqlite3"].Error):  # closed, or made by another thread
-                    databases |= set(reducers.database_paths(connection).values())
+                    databases |= set(sqlite_handles.database_paths(connection).values())
         in_workers.attach(self.target, _NAME, _Reopen(databases))
         change = Change([f"Each worker now opens {words.listing(self.names)} for itself."], self._left_writable())
         if self.target.start_method not in (None, "fork"):
             change.left += filter(None, map(_spawn_obstacle, self.handles))
-        if inspection.is_a(self.target.dataset, "torch.utils.data", "IterableDataset"):
-            change.left.append("Workers that read a file from start to end will each get all of it, unless they shard.")
         return change
 
 
@@ -132,6 +148,10 @@ def _is_writable_file(value: Any) -> bool:
     if inspection.is_a(value, "zipfile", "ZipFile") or inspection.is_a(value, "tarfile", "TarFile"):
         return bool(value.mode != "r")
     return isinstance(value, io.IOBase) and not descriptors.is_read_only(value.fileno())
+
+
+def _is_sequential(value: Any) -> bool:
+    return isinstance(value, io.IOBase) or inspection.is_a(value, "tarfile", "TarFile")
 
 
 def _connection(value: Any) -> Any:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import fcntl
 import mmap
 import os
-import tempfile
 import weakref
 from multiprocessing import context, reduction
 from typing import Any
 
+from loaderscope import memory_file
 from loaderscope.errors import LoaderscopeError
 
 _ALIGNMENT = 64
@@ -44,7 +44,7 @@ class SegmentWriter:
     """Many containers can share one segment, and so one descriptor."""
 
     def __init__(self, name: str) -> None:
-        self._segment = Segment(_anonymous_file(f"loaderscope-{name}"))
+        self._segment = Segment(memory_file.create(f"loaderscope-{name}", sealable=True))
         self.size = 0
 
     def align(self) -> int:
@@ -63,13 +63,5 @@ class SegmentWriter:
 
     def seal(self) -> Segment:
         self.write(b"\0")  # an empty file cannot be mapped
-        if hasattr(os, "memfd_create"):
-            fcntl.fcntl(self._segment.descriptor, _ADD_SEALS, _SEAL_SHRINK_GROW_WRITE)
+        fcntl.fcntl(self._segment.descriptor, _ADD_SEALS, _SEAL_SHRINK_GROW_WRITE)
         return self._segment
-
-
-def _anonymous_file(name: str) -> int:
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-    with tempfile.TemporaryFile(prefix=name, dir="/dev/shm") as file:
-        return os.dup(file.fileno())

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import weakref
-
 import numpy
 
 from loaderscope import words
 from loaderscope.census.walker import Place
-from loaderscope.fixes import heap, shared_arrays
+from loaderscope.fixes import heap, parts, shared_arrays
 from loaderscope.fixes.base import Change, Fix, NotApplicable
 from loaderscope.fixes.references import References
-
-_SMALLEST = 256 * words.KIB
 
 
 class ShareArrays(Fix):
@@ -22,19 +18,20 @@ class ShareArrays(Fix):
             raise NotApplicable("These workers are forked, so they already share the trainer's arrays.")
         self.references = References(self.target.roots, self.target.loader)
         self.to_move: list[Place] = []
-        self.mapped: list[str] = []
+        self.mapped: list[Place] = []
         self.left: list[str] = []
         already = []
         for place in self.references.objects():
             array = place.value
-            if type(array) not in (numpy.ndarray, numpy.memmap) or array.nbytes < _SMALLEST or array.dtype.hasobject:
+            is_array = type(array) in (numpy.ndarray, numpy.memmap)
+            if not is_array or array.nbytes < shared_arrays.SMALLEST or array.dtype.hasobject:
                 continue
             if shared_arrays.is_shared(array):
                 already.append(f"Already shared: {place.path}.")
             elif reason := self._obstacle(place):
                 self.left.append(f"Left {place.path}: {reason}.")
             elif shared_arrays.mapped_file(array) is not None:
-                self.mapped.append(place.path)
+                self.mapped.append(place)
             else:
                 self.to_move.append(place)
         self.left = list(dict.fromkeys(self.left))
@@ -49,32 +46,46 @@ class ShareArrays(Fix):
             return None
         if place.link == "column":
             return "it is part of a pandas table; keep the columns that you read as arrays"
-        if type(array) is numpy.memmap and array.filename is not None:
-            return "its file is gone, or it was opened with mode 'c' and may differ from the file"
-        return None if self.references.is_replaceable(array) else "it is held where it cannot be replaced"
+        return None
 
     def apply(self) -> Change:
         shared_arrays.register()
         change = Change(left=self.left)
         if self.mapped:
-            change.done.append(f"Workers now map the file behind {words.listing(self.mapped)} for themselves.")
+            paths = words.listing([place.path for place in self.mapped])
+            change.done.append(f"Workers now map the file behind {paths} for themselves.")
         if self.to_move:
             size = words.size(sum(place.value.nbytes for place in self.to_move))
-            change.done.append(f"Moved {words.listing([p.path for p in self.to_move])} ({size}) to shared memory.")
-            originals = self._move()
-            heap.trim()
-            if kept := [path for path, original in originals.items() if original() is not None]:
-                change.left.append(
-                    f"Something else still holds the original of {words.listing(kept)}, so its memory is not freed, "
-                    "and the dataset will not see later changes to it."
+            paths = words.listing([place.path for place in self.to_move])
+            change.done.append(f"Workers now share {paths} ({size}).")
+            if held := self._move():
+                change.done.append(
+                    f"Something else holds {words.listing(held)} too, so the trainer keeps the original, "
+                    "and workers share a copy that is made as they start."
                 )
+            heap.trim()
         return change
 
-    def _move(self) -> dict[str, weakref.ref[object]]:
-        originals = {}
-        for place, shared in zip(self.to_move, shared_arrays.share([p.value for p in self.to_move]), strict=True):
-            self.references.replace(place.value, shared)
-            base = place.value.base
-            originals[place.path] = weakref.ref(base if isinstance(base, numpy.ndarray) else place.value)
+    def _move(self) -> list[str]:
+        """Returns the arrays that stay in place."""
+        arrays = [place.value for place in self.to_move]
+        paths = [place.path for place in self.to_move]
+        own = [self._own_references(array) for array in arrays]
         del self.references, self.to_move
-        return originals
+        held = [position for position in range(len(arrays)) if parts.is_held(arrays, position, own[position])]
+        for position in held:
+            shared_arrays.copy_at_start(arrays[position])
+        free = [array for array in arrays if not shared_arrays.is_shared(array)]
+        references = References(self.target.roots, self.target.loader)
+        for array, shared in zip(free, shared_arrays.share(free), strict=True):
+            references.replace(array, shared)
+        return [paths[position] for position in held]
+
+    def _own_references(self, array: object) -> int:
+        """How many of the references to an array would be replaced."""
+        if type(array) is not numpy.ndarray or not self.references.is_replaceable(array):
+            return 0
+        places = self.references.of(array)
+        if any(isinstance(place.parent, tuple) for place in places):  # the script may hold that tuple
+            return 0
+        return len({(id(place.parent), place.key) for place in places})

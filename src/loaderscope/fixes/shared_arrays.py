@@ -1,7 +1,7 @@
 """NumPy arrays that spawned workers map, where they would otherwise get a copy.
 
-Every process maps the data privately. So, as with a copy, a write is seen only by the process that made it and by
-workers that it starts afterwards.
+Each array is mapped privately and by itself. So, as with a copy, a write is seen only through that array, by the
+process that made it and by workers that it starts afterwards.
 """
 
 from __future__ import annotations
@@ -10,46 +10,67 @@ import contextlib
 import mmap
 import os
 import pickle
+import weakref
 from collections.abc import Sequence
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 
+from loaderscope import words
+from loaderscope.census.walker import walk
+from loaderscope.errors import LoaderscopeError
+from loaderscope.fixes import starting
 from loaderscope.fixes.segment import Segment, SegmentWriter, is_spawning
 
+SMALLEST = 256 * words.KIB
 _POPULATE_READ = 22  # MADV_POPULATE_READ. MAP_POPULATE would copy every page of a private, writable mapping.
-_PRESENT_OR_SWAPPED, _FROM_FILE = 0b11 << 62, 1 << 61
+_PRESENT_OR_SWAPPED = 0b11 << 62
+_FROM_FILE = 1 << 61
 _SLAB_BYTES = 2**24
+
+_copied_at_start: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_copies: weakref.WeakKeyDictionary[Any, dict[int, Any]] = weakref.WeakKeyDictionary()
+"""For each DataLoader iterator, the shared copy of each of those arrays."""
+
+
+class _Form(NamedTuple):
+    kind: Any
+    shape: tuple[int, ...]
+    dtype: Any
+    strides: tuple[int, ...]
+
+
+class _File(NamedTuple):
+    path: str
+    inode: int
 
 
 class _Mapping(mmap.mmap):
     segment: Segment
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        size = mmap.PAGESIZE
-        return _map, (self.segment, {page * size: self[page * size : (page + 1) * size] for page in _written(self)})
 
-
-def _map(segment: Segment, written: dict[int, bytes]) -> _Mapping:
+def _map(segment: Segment) -> _Mapping:
     mapping = _Mapping(segment.descriptor, 0, access=mmap.ACCESS_COPY)
     mapping.segment = segment
-    for start, page in written.items():
-        mapping[start : start + len(page)] = page
-    register()
     return mapping
 
 
-def _written(mapping: mmap.mmap) -> Sequence[int]:
-    """The pages that this process has changed: those that no longer come from the file."""
-    pages = -(-len(mapping) // mmap.PAGESIZE)
+def _written(mapping: _Mapping, array: Any) -> dict[int, bytes]:
+    """The pages under the array that this process has changed: those that no longer come from the file."""
+    size = mmap.PAGESIZE
+    reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
+    offset = _address(array) - _address(mapping)
+    first = (offset + sum(reach for reach in reaches if reach < 0)) // size
+    last = (offset + sum(reach for reach in reaches if reach > 0) + array.itemsize - 1) // size
+    pages: Sequence[int] = range(first, last + 1)
     with contextlib.suppress(OSError), open("/proc/self/pagemap", "rb") as pagemap:
-        pagemap.seek(_address(mapping) // mmap.PAGESIZE * 8)
-        entries = numpy.frombuffer(pagemap.read(pages * 8), numpy.uint64)
-        if len(entries) == pages:
+        pagemap.seek((_address(mapping) // size + first) * 8)
+        entries = numpy.frombuffer(pagemap.read(len(pages) * 8), numpy.uint64)
+        if len(entries) == len(pages):
             held, shared = (entries & numpy.uint64(bits) != 0 for bits in (_PRESENT_OR_SWAPPED, _FROM_FILE))
-            return [int(page) for page in numpy.flatnonzero(held & ~shared)]
-    return range(pages)
+            pages = [first + int(page) for page in numpy.flatnonzero(held & ~shared)]
+    return {page * size: mapping[page * size : (page + 1) * size] for page in pages}
 
 
 def _address(buffer: Any) -> int:
@@ -59,15 +80,16 @@ def _address(buffer: Any) -> int:
 
 def share(arrays: Sequence[Any]) -> list[Any]:
     """Equal arrays, all in one new segment."""
-    writer, layouts = SegmentWriter("arrays"), []
+    writer = SegmentWriter("arrays")
+    layouts = []
     for array in arrays:
         order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
         layouts.append((writer.align(), order))
-        rows = array.T if order == "F" else array
+        rows = numpy.atleast_1d(array.T if order == "F" else array)
         step = max(1, _SLAB_BYTES * len(rows) // rows.nbytes)
         for start in range(0, len(rows), step):
             writer.write(numpy.ascontiguousarray(rows[start : start + step]).reshape(-1).view(numpy.uint8))
-    mapping = _map(writer.seal(), {})
+    mapping = _map(writer.seal())
     with contextlib.suppress(OSError):  # before Linux 5.14
         mapping.madvise(_POPULATE_READ)
     shared = []
@@ -77,16 +99,29 @@ def share(arrays: Sequence[Any]) -> list[Any]:
     return shared
 
 
+def copy_at_start(array: Any) -> None:
+    """For an array that has to stay where it is: each set of workers shares one copy, made as they start."""
+    _copied_at_start[id(array)] = array
+
+
 def is_shared(array: Any) -> bool:
-    return isinstance(_bases(array)[-1], _Mapping)
+    return isinstance(_bases(array)[-1], _Mapping) or id(array) in _copied_at_start
 
 
-def mapped_file(array: Any) -> Any:
-    """The memmap that `array` is a view of, if a worker would get the same data by opening its file."""
+def mapped_file(array: Any) -> _File | None:
+    """The file behind a read-only memmap, if it still has a name. The kernel knows; `filename` may be out of date."""
     *_, memmap, mapping = None, *_bases(array)
-    if not isinstance(memmap, numpy.memmap) or not isinstance(mapping, mmap.mmap):
+    if not isinstance(memmap, numpy.memmap) or not isinstance(mapping, mmap.mmap) or memmap.mode != "r":
         return None
-    return memmap if memmap.mode != "c" and memmap.filename and os.path.exists(memmap.filename) else None
+    address = _address(mapping)
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        for line in maps:
+            span, _, _, _, inode, *path = line.rstrip("\n").split(maxsplit=5)
+            start, end = (int(bound, 16) for bound in span.split("-"))
+            with contextlib.suppress(OSError):
+                if start <= address < end and os.stat(path[0]).st_ino == int(inode):
+                    return _File(path[0], int(inode))
+    return None
 
 
 def _bases(array: Any) -> list[Any]:
@@ -96,29 +131,52 @@ def _bases(array: Any) -> list[Any]:
     return chain
 
 
+def _copy_for_workers(array: Any) -> Any:
+    iterator = starting.iterator()
+    if iterator is None:
+        return array
+    if iterator not in _copies:
+        found = walk({"dataset": iterator._dataset, "collate_fn": iterator._collate_fn})
+        arrays = [place.value for place in found if id(place.value) in _copied_at_start and not place.alias]
+        _copies[iterator] = dict(zip(map(id, arrays), share(arrays), strict=True))
+    return _copies[iterator].get(id(array), array)
+
+
 def _reduce(array: Any) -> Any:
     # Batches that come back from workers pass through here too.
-    if not is_spawning() or array.base is None or array.size == 0:
-        return array.__reduce_ex__(min(4, pickle.DEFAULT_PROTOCOL))
-    shape = (type(array), array.shape, array.dtype, array.strides, array.flags.writeable)
-    if is_shared(array):
-        mapping = _bases(array)[-1]
-        return _view, (mapping, _address(array) - _address(mapping), *shape)
-    if (memmap := mapped_file(array)) is not None:
-        offset = memmap.offset + _address(array) - _address(memmap)
-        return _view_of_file, (os.fspath(memmap.filename), offset, *shape)
+    if is_spawning() and array.nbytes >= SMALLEST:
+        source = _copy_for_workers(array) if id(array) in _copied_at_start else array
+        form = _Form(type(array), source.shape, source.dtype, source.strides)
+        *_, owner, mapping = None, *_bases(source)
+        if isinstance(mapping, _Mapping):
+            offset = _address(source) - _address(mapping)
+            return _view_of_segment, (mapping.segment, _written(mapping, source), offset, form)
+        if file := mapped_file(array):
+            return _view_of_file, (file, owner.offset + _address(array) - _address(owner), form)  # type: ignore[union-attr]
     return array.__reduce_ex__(min(4, pickle.DEFAULT_PROTOCOL))
 
 
-def _view(buffer: Any, offset: int, kind: Any, shape: Any, dtype: Any, strides: Any, writeable: bool) -> Any:
-    array = numpy.ndarray(shape, dtype, buffer, offset, strides).view(kind)
-    array.flags.writeable = writeable
-    return array
+def _view(buffer: Any, offset: int, form: _Form) -> Any:
+    register()
+    return numpy.ndarray(form.shape, form.dtype, buffer, offset, form.strides).view(form.kind)
 
 
-def _view_of_file(path: str, offset: int, *shape: Any) -> Any:
-    is_writeable = shape[-1]
-    return _view(numpy.memmap(path, numpy.uint8, "c" if is_writeable else "r"), offset, *shape)
+def _view_of_segment(segment: Segment, written: dict[int, bytes], offset: int, form: _Form) -> Any:
+    mapping = _map(segment)
+    for start, page in written.items():
+        mapping[start : start + len(page)] = page
+    return _view(mapping, offset, form)
+
+
+def _view_of_file(file: _File, offset: int, form: _Form) -> Any:
+    with open(file.path, "rb") as opened:
+        if os.fstat(opened.fileno()).st_ino != file.inode:
+            raise LoaderscopeError(f"{file.path} was replaced while a worker started. Start the epoch again.")
+        try:
+            whole = numpy.memmap(opened, numpy.uint8, "c")  # writable, as a pickled copy is
+        except OSError:  # the kernel will not promise that much memory
+            whole = numpy.memmap(opened, numpy.uint8, "r")
+    return _view(whole, offset, form)
 
 
 def register() -> None:

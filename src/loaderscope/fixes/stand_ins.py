@@ -1,37 +1,65 @@
 """The packed containers that `pack-lists` puts in place of the user's own.
 
-The user's code did not ask for a read-only container. So a write, such as a shuffle between epochs, turns a stand-in
-back into an ordinary container in that process, and a saved copy is an ordinary container too.
+The user's code did not ask for a read-only container. So after a write, such as a shuffle between epochs, a stand-in
+passes everything on to an ordinary container. It does the same from the start when the script holds the original too.
+Workers then get a packed copy of that container, made as they start.
 """
 
 from __future__ import annotations
 
 import abc
 import collections
+import contextlib
 import copy
+import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+import operator
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Set
+from typing import Any, NamedTuple
 
 import numpy
 
-from loaderscope.fixes import encoding
+from loaderscope.census import inspection
+from loaderscope.census.walker import walk
+from loaderscope.errors import LoaderscopeError
+from loaderscope.fixes import encoding, key_index, parts, starting
 from loaderscope.fixes.base import warn
 from loaderscope.fixes.encoding import Layout, Storage
-from loaderscope.fixes.packed import PackedDict, PackedList, open_dict, open_list, write_dict
+from loaderscope.fixes.loans import Loans
+from loaderscope.fixes.packed import PackedDict, PackedList, open_list
 from loaderscope.fixes.segment import SegmentWriter, is_spawning
+
+PACKABLE = (list, tuple, dict, collections.OrderedDict, collections.defaultdict, numpy.ndarray)
 
 _LIST_WRITES = ("__setitem__", "__delitem__", "append", "clear", "extend", "insert", "pop", "remove", "reverse", "sort")
 _DICT_WRITES = ("__setitem__", "__delitem__", "clear", "move_to_end", "pop", "popitem", "setdefault", "update")
-_ARRAY_WRITES = ("__setitem__", "fill", "partition", "put", "sort")
-_ARRAY_OPERATORS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__add__", "__radd__", "__mul__")
+_ARRAY_WRITES = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ifloordiv__", "__imod__")
+_ARRAY_READS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__contains__", "__bool__", "tolist")
+_ARRAY_SUMS = ("__add__", "__radd__", "__sub__", "__rsub__", "__mul__", "__rmul__", "__truediv__", "__rtruediv__")
+_MOST_TAKEN = 1024
+"""Workers inherit this many changed items as ordinary objects. Beyond that, the container is packed again."""
+
+
+class Contents(NamedTuple):
+    storage: Storage
+    layouts: tuple[Layout, ...]
+    form: Any
+    """`list` or `tuple`, an empty dict of the original's kind, or an array's shape."""
 
 
 def _forward(names: tuple[str, ...], through: str) -> Callable[[Any], Any]:
     """Give a class methods that run on the ordinary container that its method `through` returns."""
 
     def forwarded(name: str) -> Any:
-        return lambda self, *args, **options: getattr(getattr(self, through)(), name)(*args, **options)
+        def method(self: Any, *args: Any, **options: Any) -> Any:
+            ordinary = getattr(self, through)()
+            result = getattr(ordinary, name)(*args, **options)
+            return self if result is ordinary else result
+
+        return method
 
     def decorate(cls: Any) -> Any:
         for name in names:
@@ -42,26 +70,57 @@ def _forward(names: tuple[str, ...], through: str) -> Callable[[Any], Any]:
 
 
 class StandIn(abc.ABC):
-    """What all stand-ins share: `_thawed` is the ordinary container once there has been a write."""
-
-    _path = "A packed container"
+    _path: str
+    _contents: Contents
     _thawed: Any = None
+    """The ordinary container, once there is one."""
+    _for_workers: Contents | None = None
 
     @abc.abstractmethod
-    def _reopening(self) -> tuple[Any, tuple[Any, ...]]:
-        """A function and its arguments, which open the same shared items again."""
+    def _show(self, contents: Contents) -> None: ...
+
+    @abc.abstractmethod
+    def _lists(self) -> list[PackedList[Any]]: ...
 
     @abc.abstractmethod
     def _unpacked(self) -> Any: ...
 
-    def _state(self) -> dict[str, Any]:
-        return {"_path": self._path}
+    def adopt(self, contents: Contents) -> None:
+        self._show(contents)
+        self._contents = contents
+        self._thawed = None
+
+    def follow(self, ordinary: Any) -> None:
+        self._thawed = ordinary
+        self._release()
+
+    def _release(self) -> None:
+        """Let go of the packed items, and of those that were taken out."""
+        nothing = Layout("numbers", 0, 0)
+        self._contents = Contents(encoding.empty_storage(), (nothing,) * 4, self._contents.form)
+        self._show(self._contents)
+
+    def _loans(self) -> list[Loans]:
+        return [each._items for each in self._lists() if type(each._items) is Loans]
+
+    def changed_items(self) -> float:
+        """How many of its items are ordinary objects in this process."""
+        if self._thawed is not None:
+            return math.inf
+        for loans in self._loans():
+            loans.take_back()
+        return sum(len(loans.taken) for loans in self._loans())
 
     def _thaw(self) -> Any:
+        with _thawing:
+            if self._thawed is None:
+                self.follow(self._unpacked())
+        return self._thawed
+
+    def _to_write(self) -> Any:
         if self._thawed is None:
             warn("pack-lists", f"{self._path} is being changed, so this process has unpacked it.")
-            self._thawed = self._unpacked()
-        return self._thawed
+        return self._thaw()
 
     def _current(self) -> Any:
         return self._unpacked() if self._thawed is None else self._thawed
@@ -69,63 +128,113 @@ class StandIn(abc.ABC):
     def copy(self) -> Any:
         return self._unpacked() if self._thawed is None else copy.copy(self._thawed)
 
+    def _is_constant(self) -> bool:
+        return self._thawed is None and not any(layout.mutable or layout.kept for layout in self._contents.layouts)
+
     def __copy__(self) -> Any:
-        return self.copy() if self._thawed is not None else _reopen(*self._reopening(), self._state())
+        return stand_in(self._contents, self._path) if self._is_constant() else self.copy()
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return self.__copy__() if self._thawed is None else copy.deepcopy(self._thawed, memo)
+        return self.__copy__() if self._is_constant() else copy.deepcopy(self._current(), memo)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if is_spawning() and self._thawed is None:
-            return _reopen, (*self._reopening(), self._state())
-        return copy.copy, (self._current(),)
+    def __repr__(self) -> str:
+        return repr(self._current())
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        if not is_spawning():  # what is saved should not depend on loaderscope
+            return operator.getitem, ((self._current(),), 0)
+        if _prepare_workers() and self._for_workers is not None:
+            return stand_in, (self._for_workers, self._path)
+        return stand_in, (self._contents, self._path), self._state()
+
+    def _state(self) -> dict[str, Any]:
+        return {"thawed": self._thawed, "taken": [loans.taken for loans in self._loans()]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for loans, taken in zip(self._loans(), state["taken"], strict=True):
+            loans.taken = taken
+        if state["thawed"] is not None:
+            self.follow(state["thawed"])
 
 
-def _reopen(opener: Any, arguments: tuple[Any, ...], state: dict[str, Any]) -> Any:
-    packed = opener(*arguments)
-    vars(packed).update(state)
-    return packed
-
-
-@_forward(_LIST_WRITES, "_thaw")
+@_forward((*_LIST_WRITES, "__imul__", "__iadd__"), "_to_write")
 class ListStandIn(StandIn, PackedList[Any]):
-    def _reopening(self) -> tuple[Any, tuple[Any, ...]]:
-        return open_list, (type(self), self._storage, self._layout, self._plain)
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._plain
+
+    def _show(self, contents: Contents) -> None:
+        self._open(contents.storage, contents.layouts[0], contents.form)
+
+    def _release(self) -> None:
+        nothing = Layout("numbers", 0, 0)
+        self._items = self._thawed  # first, for threads that are reading
+        self._contents = Contents(encoding.empty_storage(), (nothing,), self._plain)
+        self._storage = self._contents.storage
+        self._layout = nothing
+        self._data = self._storage.data
+        self._starts = self._ends = self._decode = None
+
+    def _lists(self) -> list[PackedList[Any]]:
+        return [self]
 
     def _unpacked(self) -> Any:
-        return self._plain(self)
+        return self._plain(PackedList.__iter__(self))
 
-    def _thaw(self) -> Any:
-        if self._plain is tuple:
-            raise TypeError(f"{self._path} is a tuple, which cannot be changed")
-        self._items = super()._thaw()
-        return self._items
+    def __iter__(self) -> Iterator[Any]:
+        """As with a list, a loop sees the writes that are made while it runs."""
+        done = 0
+        if self._thawed is None:
+            for item in PackedList.__iter__(self):
+                if self._thawed is not None:
+                    break
+                yield item
+                done += 1
+        yield from itertools.islice(self._thawed or (), done, None)
+
+
+class TupleStandIn(ListStandIn):
+    def _to_write(self) -> Any:
+        raise TypeError(f"{self._path} is a tuple, which cannot be changed")
 
     def __iadd__(self, other: Any) -> Any:
-        if self._plain is tuple:
-            return self + other
-        self._thaw().extend(list(other))
-        return self
+        return self + other
+
+    def __imul__(self, times: int) -> Any:
+        return self * times
 
 
-@_forward(_DICT_WRITES, "_thaw")
+@_forward((*_DICT_WRITES, "__ior__"), "_to_write")
 class DictStandIn(StandIn, PackedDict[Any, Any]):
-    _empty: Any
-    """An empty dict of the original's kind, with its default factory."""
     _defaults: dict[Any, Any]
     """What reading missing keys has added to a defaultdict. That is too common to unpack for."""
 
-    def _reopening(self) -> tuple[Any, tuple[Any, ...]]:
-        return open_dict, (type(self), self._storage, self._layouts)
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return type(self._contents.form)
+
+    @property
+    def default_factory(self) -> Any:
+        return (self._contents.form if self._thawed is None else self._thawed).default_factory
+
+    def _show(self, contents: Contents) -> None:
+        self._open(contents.storage, contents.layouts)
+        self._defaults = {}
+
+    def _lists(self) -> list[PackedList[Any]]:
+        return [self._keys, self._values]
 
     def _unpacked(self) -> Any:
-        plain = self._empty.copy()
+        plain = self._contents.form.copy()
         plain.update(self._pairs())
         return plain
 
     def _pairs(self) -> Iterator[tuple[Any, Any]]:
-        for part in (super()._pairs(), self._defaults.items()) if self._thawed is None else (self._thawed.items(),):
-            yield from part
+        if self._thawed is not None:
+            yield from self._thawed.items()
+            return
+        for key, value in itertools.chain(PackedDict._pairs(self), self._defaults.items()):
+            yield key, value if self._thawed is None else self._thawed[key]
 
     def __getitem__(self, key: Any) -> Any:
         if self._thawed is not None:
@@ -134,46 +243,60 @@ class DictStandIn(StandIn, PackedDict[Any, Any]):
         if position is not None:
             return self._values[position]
         if key not in self._defaults:
-            self._defaults[key] = self._empty.copy()[key]
+            self._defaults[key] = self._contents.form.copy()[key]
         return self._defaults[key]
 
     def get(self, key: Any, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401
 
     def __contains__(self, key: object) -> bool:
-        return key in self._thawed if self._thawed is not None else key in self._defaults or super().__contains__(key)
+        if self._thawed is not None:
+            return key in self._thawed
+        return key in self._defaults or self._find(key) is not None
 
     def __len__(self) -> int:
         return len(self._thawed) if self._thawed is not None else len(self._keys) + len(self._defaults)
 
     def __iter__(self) -> Iterator[Any]:
-        for part in (self._keys, self._defaults) if self._thawed is None else (self._thawed,):
-            yield from part
+        return itertools.chain(self._keys, self._defaults) if self._thawed is None else iter(self._thawed)
 
     def __reversed__(self) -> Iterator[Any]:
-        yield from list(self)[::-1]
+        return reversed(list(self))
+
+    def _is_constant(self) -> bool:
+        return not self._defaults and StandIn._is_constant(self)
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {"_empty": self._empty, "_defaults": copy.deepcopy(self._defaults)}
+        return StandIn._state(self) | {"defaults": self._defaults}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        StandIn.__setstate__(self, state)
+        self._defaults = state["defaults"]
 
 
-@_forward(_ARRAY_WRITES, "_thaw")
-@_forward(_ARRAY_OPERATORS, "_current")
+@_forward(_ARRAY_WRITES, "_to_write")
+@_forward(_ARRAY_READS + _ARRAY_SUMS, "_current")
 class ArrayStandIn(StandIn):
-    """For a NumPy array of Python objects. Indexing reads only what it selects; all else unpacks a passing copy."""
+    """For a NumPy array of Python objects. Whatever may give a view of it, such as a slice, unpacks it."""
 
-    dtype = numpy.dtype(object)
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return numpy.ndarray
 
-    def __init__(self, storage: Storage, items: Layout, positions: Layout, shape: tuple[int, ...]) -> None:
-        self._opened = (storage, items, positions, shape)
-        self._flat, self._positions = (
-            open_list(PackedList, storage, items, list),
-            storage.numbers(positions).reshape(shape),
-        )
-        self.shape, self.ndim, self.size = shape, len(shape), math.prod(shape)
+    dtype = property(lambda self: numpy.dtype(object))
+    shape = property(lambda self: self._contents.form if self._thawed is None else self._thawed.shape)
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: math.prod(self.shape))
 
-    def _reopening(self) -> tuple[Any, tuple[Any, ...]]:
-        return ArrayStandIn, self._opened
+    def _show(self, contents: Contents) -> None:
+        self._flat = open_list(PackedList, contents.storage, contents.layouts[0], list)
+        if contents.layouts[1].length:
+            self._positions = contents.storage.numbers(contents.layouts[1]).reshape(contents.form)
+        else:
+            self._positions = None
+
+    def _lists(self) -> list[PackedList[Any]]:
+        return [self._flat]
 
     def _unpacked(self) -> Any:
         return self._gather(self._positions)
@@ -183,42 +306,134 @@ class ArrayStandIn(StandIn):
         return numpy.fromiter(items, object, positions.size).reshape(positions.shape)
 
     def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, int | numpy.integer) and self.ndim > 1:
+            # `numpy.random.shuffle` swaps the rows of anything but a real array by assignment, which spoils views.
+            row = self._gather(self._positions[index]) if self._thawed is None else self._thawed[index].copy()
+            row.flags.writeable = False
+            return row
         if self._thawed is not None:
             return self._thawed[index]
         chosen = self._positions[index]
-        return self._gather(chosen) if isinstance(chosen, numpy.ndarray) else self._flat[int(chosen)]
+        if not isinstance(chosen, numpy.ndarray):
+            return self._flat[int(chosen)]
+        return self._thaw()[index] if numpy.may_share_memory(chosen, self._positions) else self._gather(chosen)
 
     def __len__(self) -> int:
-        return self.shape[0]
+        return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        current = self.copy() if copy else self._current()
-        return current if dtype is None else current.astype(dtype)
+        return numpy.asarray(self.copy() if copy else self._thaw(), dtype)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(numpy.ndarray, name):
             raise AttributeError(name)
-        return getattr(self._current(), name)
+        return getattr(self._thaw(), name)
 
 
-PACKABLE = (list, tuple, dict, collections.OrderedDict, collections.defaultdict, numpy.ndarray)
+_thawing = threading.RLock()
+_living: weakref.WeakValueDictionary[int, StandIn] = weakref.WeakValueDictionary()
+_prepared_for: weakref.WeakSet[Any] = weakref.WeakSet()
+_forking = threading.local()
+_left_behind: list[object] = []
 
 
-def write(writer: SegmentWriter, original: Any, path: str) -> Callable[[Storage], Any]:
-    """Write a container's items. The result makes its stand-in, once the segment is sealed."""
-    kind, state = type(original), {"_path": path}
+def stand_in(contents: Contents, path: str) -> Any:
+    kinds = {dict: DictStandIn, tuple: ArrayStandIn}
+    sequence = TupleStandIn if contents.form is tuple else ListStandIn
+    kind: Any = next((cls for base, cls in kinds.items() if isinstance(contents.form, base)), sequence)
+    made = kind.__new__(kind)
+    made._path = path
+    made.adopt(contents)
+    _living[id(made)] = made
+    return made
+
+
+class MostlyShared(Exception):
+    """Most items would have to stay as they are."""
+
+
+def write(writer: SegmentWriter, original: Any, named: Set[int]) -> Callable[[Storage], Contents]:
+    """Write a container's items. The result gives its contents, once the segment is sealed."""
+    kind = type(original)
+    form: Any = kind
+    columns = [original]
     if kind is numpy.ndarray:
-        items, shape = encoding.write(writer, original.ravel()), original.shape
-        positions = Layout("numpy", original.size, writer.align())
+        form = original.shape
+        columns = [original.reshape(-1) if original.flags.c_contiguous else _Flat(original)]
+    elif issubclass(kind, dict):
+        form = kind(original.default_factory) if kind is collections.defaultdict else kind()
+        columns = [original.keys(), original.values()]
+    surveys = [encoding.survey(column, named) for column in columns]
+    if any(len(survey.kept) > len(column) / 2 for survey, column in zip(surveys, columns, strict=True)):
+        raise MostlyShared
+    layouts = [encoding.write(writer, column, survey) for survey, column in zip(surveys, columns, strict=True)]
+    if kind is numpy.ndarray:
+        layouts.append(Layout("numpy", original.size, writer.align()))
         writer.write(numpy.arange(original.size, dtype="q"))
-        return lambda storage: _reopen(ArrayStandIn, (storage, items, positions, shape), state)
-    if issubclass(kind, dict):
-        layouts = write_dict(writer, original.keys(), original.values())
-        empty = kind(original.default_factory) if kind is collections.defaultdict else kind()
-        extra = {"_empty": empty, "_defaults": {}}
-        return lambda storage: _reopen(open_dict, (DictStandIn, storage, layouts), state | extra)
-    layout = encoding.write(writer, original)
-    return lambda storage: _reopen(open_list, (ListStandIn, storage, layout, kind), state)
+    elif issubclass(kind, dict):
+        layouts += key_index.write(writer, original.keys())
+    return lambda storage: Contents(storage, tuple(layouts), form)
+
+
+class _Flat:
+    """An array's items in order, without the second reference to each that a flattened copy would hold."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return int(self._array.size)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._array.flat)
+
+
+def _prepare_workers() -> bool:
+    """Once for each iterator, pack what its workers would inherit unpacked. False if it is not they that start."""
+    iterator = starting.iterator() if _living else None
+    if iterator is None or iterator in _prepared_for:
+        return iterator is not None
+    _prepared_for.add(iterator)
+    unpacked = {key for key, each in list(_living.items()) if each.changed_items() > _MOST_TAKEN}
+    for each in list(_living.values()):
+        each._for_workers = None
+    if not unpacked:
+        return True
+    roots = {"dataset": iterator._dataset, "collate_fn": iterator._collate_fn}
+    named = parts.sentinels(walk(roots))
+    writer = SegmentWriter("packed")
+    pending = []
+    for key in unpacked & {id(_behind(place.value)) for place in walk(roots)}:
+        ordinary = _living[key]._thaw()
+        # Without a packed copy, workers read the ordinary container.
+        with contextlib.suppress(MostlyShared, LoaderscopeError):
+            if len(ordinary):
+                pending.append((_living[key], write(writer, ordinary, named)))
+    storage = Storage(writer.seal())
+    for each, contents in pending:
+        each._for_workers = contents(storage)
+    return True
+
+
+def _behind(value: Any) -> object:
+    return value._objects if inspection.is_a(value, "loaderscope.fixes.columns", "PackedColumn") else value
+
+
+def _before_fork() -> None:
+    _forking.worker = False
+    _forking.worker = _prepare_workers()
+
+
+def _in_child() -> None:
+    _thawing._at_fork_reinit()  # type: ignore[attr-defined]
+    for each in list(_living.values()) if _forking.worker else ():
+        if each._for_workers is not None:
+            _left_behind.append(each._thawed)  # freeing it would write to all its pages
+            each.adopt(each._for_workers)
+            each._for_workers = None
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_in_child)

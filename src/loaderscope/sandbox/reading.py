@@ -11,12 +11,13 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
+from loaderscope.census import usage
 from loaderscope.census.inspection import is_own_file
 from loaderscope.census.survey import survey
 from loaderscope.census.walker import loader_roots
 from loaderscope.collector import shared_memory, spool
 from loaderscope.errors import LoaderscopeError
-from loaderscope.fixes import api, descriptors, lmdb_handles, mutation, registry
+from loaderscope.fixes import api, descriptors, lmdb_handles, registry
 from loaderscope.fixes.base import Target
 from loaderscope.fixes.loaders import configure, rebuild
 from loaderscope.fixes.snippets import Names
@@ -59,11 +60,10 @@ def _prepare(original: Any, order: Order, names: Names, framework: str | None) -
     lmdb_handles.reopen(loader_roots(original))
     # Pinning needs CUDA, which no fork may use.
     loader, outcomes, snippet = rebuild(original, pin_memory=False), [], None
+    doubt = _doubt(loader, order)
     if order.fixes:
         specs = registry.parse(",".join(order.fixes))
-        packs = any(spec.name == "pack-lists" for spec in specs)
-        writes = mutation.probe_writes(loader, seconds=1.0) if packs else None
-        fixed = api.apply(loader, specs, writes=writes, framework=framework, names=names)
+        fixed = api.apply(loader, specs, framework=framework, names=names)
         loader, snippet = fixed.loader, fixed.snippet
         for each in fixed.outcomes:
             outcomes.append(
@@ -73,6 +73,7 @@ def _prepare(original: Any, order: Order, names: Names, framework: str | None) -
     return loader, {
         "outcomes": outcomes,
         "snippet": snippet,
+        "doubt": doubt,
         "dataset": type(loader.dataset).__name__,
         "workers": loader.num_workers,
         "forks": Target(loader.dataset, loader).start_method == "fork",
@@ -80,6 +81,19 @@ def _prepare(original: Any, order: Order, names: Names, framework: str | None) -
         "epoch_batches": _length(loader),
         "object_bytes": sum(holder["object_bytes"] for holder in holders),
     }
+
+
+def _doubt(loader: Any, order: Order) -> str | None:
+    """Why a setting may change the job's data in a way that no pass can show, as passes do not run the job's loop."""
+    roots = loader_roots(loader)
+    keeps_workers = "persistent-workers" in order.fixes and not loader.persistent_workers
+    if keeps_workers and (path := usage.changeable(roots)):
+        return f"The job may change {path} between epochs, and persistent workers would not see that."
+    imports_anew = not {"start-method=spawn", "start-method=forkserver"}.isdisjoint(order.fixes)
+    inherits = not loader.num_workers or Target(loader.dataset, loader).start_method == "fork"
+    if imports_anew and inherits and (path := usage.changeable(roots, only_globals=True)):
+        return f"The job may set {path} as it runs, and workers that are not forked would not see that."
+    return None
 
 
 def _length(loader: Any) -> int | None:

@@ -147,5 +147,6 @@ def remarks(variant: State) -> list[str]:
 
 
 def offered_code(variant: State) -> str | None:
-    """Not for a fix that did harm or nothing."""
-    return variant["snippet"] if variant["verdict"] == "better" or variant["best"] else None
+    """Not for a fix that did harm or nothing, nor for one that may change the data."""
+    is_gain = variant["verdict"] == "better" or variant["best"]
+    return variant["snippet"] if is_gain and variant["data"] in verdicts.TRUSTED_DATA else None

@@ -152,7 +152,7 @@ def mark_best(variants: Sequence[State], limit: float) -> None:
         if each["status"] == "ok"
         and each["batches_per_second"]
         and each["peak_total_bytes"]
-        and each["data"] != "different"
+        and each["data"] not in ("different", "unverifiable")
         and (each["epoch_total_bytes"] or [each["peak_total_bytes"]])[-1] <= limit
     ]
     if fitting:

@@ -24,17 +24,28 @@ class Data(NamedTuple):
 
 
 def verify(baseline: Outcome, variant: Outcome, rerun: Rerun) -> Data:
+    data = _compare(baseline, variant, rerun)
+    doubt = variant.loader.get("doubt")
+    if doubt and data.verdict not in ("different", "unverifiable"):
+        return Data("unverifiable", doubt)
+    return data
+
+
+def _compare(baseline: Outcome, variant: Outcome, rerun: Rerun) -> Data:
     count = min(len(baseline.batches), len(variant.batches))
     if None in baseline.digests + variant.digests:
         return Data("unverifiable", "The batches hold objects that cannot be compared.")
     mends_handle = bool(baseline.moved) and not variant.moved
-    if agree(baseline, variant) and not (mends_handle and baseline.status == "failed"):
+    # A stream's first batches can agree, and its epoch still have every sample once more for each worker.
+    is_resharded = variant.loader["iterable"] and "workers" in names_in(variant.order.fixes)
+    is_enough = not is_resharded or (baseline.epochs and variant.epochs)
+    if is_enough and agree(baseline, variant) and not (mends_handle and baseline.status == "failed"):
         return Data("identical", f"All {words.count(count, 'batch')} compared are identical.")
     if mends_handle:
         return _against_one_process(baseline, variant, rerun)
     if not count:
         return Data("unverifiable", "The unchanged loader gave no batch to compare with.")
-    if sorted(baseline.digests[:count]) == sorted(variant.digests[:count]):
+    if is_enough and sorted(baseline.digests[:count]) == sorted(variant.digests[:count]):
         return Data("reordered", "The same batches came in another order.")
     if baseline.moved:  # its reads mix only by chance, so a rerun that agrees proves nothing
         why = f"with or without the fix, workers share their position in {baseline.moved[0]}"

@@ -1,0 +1,171 @@
+"""What the user's code does with the objects under a dataset, read from its bytecode."""
+
+from __future__ import annotations
+
+import dis
+import linecache
+import sys
+import types
+from collections.abc import Iterable, Iterator, Mapping
+
+from loaderscope.census import inspection
+from loaderscope.census.walker import Place, walk
+
+_BUILDING = ("__init__", "__post_init__", "__new__", "__setstate__")
+_CODE_TYPES = (
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    types.ModuleType,
+    type,
+    property,
+    staticmethod,
+    classmethod,
+)
+_NAME_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
+_NAME_STORES = ("STORE_GLOBAL", "STORE_NAME")
+_ATTRIBUTE_USES = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR")
+_MOST_SEARCHED = 20_000
+
+
+def codes(places: Iterable[Place]) -> list[types.CodeType]:
+    """The user's code among these objects."""
+    found = []
+    for place in places:
+        value = place.value
+        if type(value) is property:
+            value = value.fget
+        elif type(value) is types.MethodType:
+            value = value.__func__
+        if type(value) is types.FunctionType and inspection.is_user_file(value.__code__.co_filename):
+            found += _with_nested(value.__code__)
+    return found
+
+
+def _with_nested(code: types.CodeType) -> list[types.CodeType]:
+    inner = [constant for constant in code.co_consts if type(constant) is types.CodeType]
+    return [code, *(each for constant in inner for each in _with_nested(constant))]
+
+
+def type_tested(places: Iterable[Place]) -> set[str]:
+    """Each `name` of a `type(name)` or a `type(owner.name)` that runs after the dataset is built."""
+    names = set()
+    for code in codes(places):
+        if "type" not in code.co_names or code.co_name in _BUILDING:
+            continue
+        argument = None
+        for step in dis.get_instructions(code):
+            if step.opname == "LOAD_GLOBAL" and step.argval == "type":
+                argument = ""
+            elif argument is not None and step.opname.startswith("LOAD_"):
+                argument = str(step.argval)
+            else:
+                if argument and "CALL" in step.opname:
+                    names.add(argument)
+                argument = None
+    return names
+
+
+def changeable(roots: Mapping[str, object], *, only_globals: bool = False) -> str | None:
+    """The path of something that loading reads, and that the job may change after building it. None if nothing is.
+
+    With `only_globals`, of something that a spawned worker would build again by importing.
+    """
+    places = list(walk(roots, most=_MOST_SEARCHED))
+    script = _Script(codes(places))
+    may_change = script.may_set_global if only_globals else script.may_change
+    return next((place.path for place in places if may_change(place)), None)
+
+
+class _Script:
+    """The names that the job's code uses outside loading, and those that loading itself assigns."""
+
+    def __init__(self, loading: list[types.CodeType]) -> None:
+        steps = [step for code in _script_codes().difference(loading) for step in _uses(code)]
+        own = [step for code in loading if code.co_name not in _BUILDING for step in _uses(code)]
+        steps += [step for step in own if not step.opname.startswith("LOAD")]
+        self._attributes = {step.argval for step in steps if step.opname in _ATTRIBUTE_USES}
+        self._loaded = {step.argval for step in steps if step.opname in _NAME_LOADS}
+        self._rebound = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
+        self._rebound |= {name for code in _script_codes() for name in _set_conditionally(code)}
+        self._variables = {id(value) for value in _script_variables()}
+
+    def may_set_global(self, place: Place) -> bool:
+        if issubclass(type(place.value), _CODE_TYPES):
+            return False
+        if place.link != "global":
+            return issubclass(type(place.parent), type) and place.key in self._attributes
+        is_touched = place.key in self._loaded and (_is_mutable_data(place.value) or _is_users(place.value))
+        return is_touched or place.key in self._rebound or place.key in self._attributes
+
+    def may_change(self, place: Place) -> bool:
+        if self.may_set_global(place) or any("set_epoch" in vars(cls) for cls in type(place.value).__mro__):
+            return True
+        if place.link == "cell":
+            return not issubclass(type(place.value), _CODE_TYPES)
+        if _is_mutable_data(place.value) and id(place.value) in self._variables:
+            return True
+        is_named = place.link == "attribute" and not place.key.startswith("__") and place.key in self._attributes
+        return is_named and _is_users(place.parent)
+
+
+def _set_conditionally(code: types.CodeType) -> Iterator[str]:
+    """Globals that a module sets twice, or in an indented block such as a loop or `if __name__ == "__main__"`."""
+    seen = set()
+    line = 0
+    starts = dict(dis.findlinestarts(code))
+    for step in dis.get_instructions(code) if code.co_name == "<module>" else ():
+        line = starts.get(step.offset) or line
+        if step.opname in _NAME_STORES:
+            if step.argval in seen or linecache.getline(code.co_filename, line).startswith((" ", "\t", "for ")):
+                yield step.argval
+            seen.add(step.argval)
+
+
+def _is_users(value: object) -> bool:
+    cls = value if issubclass(type(value), type) else type(value)
+    return inspection.is_user_module(vars(cls).get("__module__")) or inspection.is_a(
+        value, "torch.utils.data", "Dataset"
+    )
+
+
+def _is_mutable_data(value: object) -> bool:
+    tables = (("numpy", "ndarray"), ("torch", "Tensor"), ("pandas", "DataFrame"), ("argparse", "Namespace"))
+    if type(value) is types.SimpleNamespace or any(inspection.is_a(value, *name) for name in tables):
+        return True
+    return inspection.container_type(value) not in (None, tuple, frozenset)
+
+
+def _uses(code: types.CodeType) -> Iterator[dis.Instruction]:
+    wanted = _ATTRIBUTE_USES + _NAME_LOADS + _NAME_STORES
+    return (step for step in dis.get_instructions(code) if step.opname in wanted)
+
+
+def _user_frames() -> Iterator[types.FrameType]:
+    for innermost in sys._current_frames().values():
+        frame: types.FrameType | None = innermost
+        while frame is not None:
+            if inspection.is_user_file(frame.f_code.co_filename):
+                yield frame
+            frame = frame.f_back
+
+
+def _user_globals() -> Iterator[object]:
+    for name, module in list(sys.modules.items()):
+        if inspection.is_user_module(name):
+            yield from list(vars(module).values())
+
+
+def _script_variables() -> Iterator[object]:
+    yield from _user_globals()
+    for frame in _user_frames():
+        yield from inspection.frame_variables(frame).values()
+
+
+def _script_codes() -> set[types.CodeType]:
+    """What is running, and what the user's modules define, but for the code that builds objects."""
+    defined = list(_user_globals())
+    classes = [value for value in defined if issubclass(type(value), type) and _is_users(value)]
+    defined += [member for cls in classes for member in vars(cls).values()]
+    found = codes(Place("", value, None, "root", None) for value in defined)
+    found += [code for frame in _user_frames() for code in _with_nested(frame.f_code)]
+    return {code for code in found if code.co_name not in _BUILDING}

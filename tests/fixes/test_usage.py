@@ -1,0 +1,54 @@
+"""Which jobs may change their dataset in ways that persistent or spawned workers would miss."""
+
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+from loaderscope.census.usage import changeable
+
+SCALE = 1
+OPTIONS = {{"flip": False}}
+TABLE = (1, 2)
+
+class Data:
+    def __init__(self, labels):
+        self.labels = labels
+        self.size = 3
+
+    def __getitem__(self, index):
+        return self.labels[index] * self.size * SCALE * TABLE[0], OPTIONS["flip"]
+    {method}
+
+def main():
+    {declared}
+    dataset = Data({labels})
+    print(changeable({{"dataset": dataset}}), changeable({{"dataset": dataset}}, only_globals=True))
+    for epoch in range(2):
+        {loop}
+
+if __name__ == "__main__":
+    {guarded}
+    main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("parts", "expected"),
+    [
+        ({}, "None None"),
+        ({"method": "def set_epoch(self, epoch): pass"}, "dataset None"),
+        ({"loop": "dataset.size = epoch"}, "dataset.size None"),
+        ({"loop": "dataset.labels[0] = epoch"}, "dataset.labels None"),
+        ({"method": "def grow(self): self.size += 1"}, "dataset.size None"),
+        ({"declared": "own = [1]", "labels": "own", "loop": "own[0] = epoch"}, "dataset.labels None"),
+        ({"declared": "global SCALE", "loop": "SCALE = epoch"}, "SCALE SCALE"),
+        ({"loop": "OPTIONS.update(flip=True)"}, "OPTIONS OPTIONS"),
+        ({"guarded": "SCALE = 2"}, "SCALE SCALE"),
+    ],
+)
+def test_what_a_job_may_change(parts, expected, tmp_path):
+    usual = {"method": "", "declared": "", "labels": "[1]", "loop": "pass", "guarded": ""}
+    (tmp_path / "job.py").write_text(SCRIPT.format(**usual | parts))
+    assert subprocess.check_output([sys.executable, tmp_path / "job.py"], text=True).strip() == expected
