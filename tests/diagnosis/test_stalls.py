@@ -58,11 +58,13 @@ def test_thread_oversubscription(tmp_path):
     assert (finding.culprit, finding.fixes) == ("torch.set_num_threads", ("limit-threads",))
 
 
-def test_slow_worker_start(tmp_path):
-    with Job(
-        tmp_path, script("return index", settings="num_workers=2, worker_init_fn=lambda _: time.sleep(1)", size=16)
-    ) as job:
-        assert job.finding("slow-worker-start").fixes == ("persistent-workers",)
+@pytest.mark.parametrize(
+    ("method", "fixes"), [("def other(self): pass", ("persistent-workers",)), ("def set_epoch(self, epoch): pass", ())]
+)
+def test_slow_worker_start(tmp_path, method, fixes):
+    settings = "num_workers=2, worker_init_fn=lambda _: time.sleep(1)"
+    with Job(tmp_path, script(f"return index\n    {method}", settings=settings, size=16)) as job:
+        assert job.finding("slow-worker-start", lambda finding: "between epochs" in finding.outlook).fixes == fixes
 
 
 def test_hangs_name_the_worker_the_sample_and_the_line(tmp_path):
@@ -88,6 +90,7 @@ def test_hangs_name_the_worker_the_sample_and_the_line(tmp_path):
         finding = at_start.finding("worker-hang", lambda finding: finding.culprit)
         assert finding.culprit.startswith("connect (")
         assert "its first batch" in finding.summary
+        assert at_start.finding("worker-hang", lambda finding: finding.fixes).fixes == ("start-method=spawn",)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import collections
 import copy
 import dataclasses
 import functools
+import json
 import pickle
 import random
 
@@ -196,6 +197,27 @@ def test_object_columns_read_as_before():
     assert dataset.table.iloc[[9, 2]].to_dict("records") == table.iloc[[9, 2]].to_dict("records")
     assert dataset.table["path"].str.endswith(".jpg").all()
     assert "Already packed" in pack(dataset, "pack-lists=dataset.table['size']").reason
+
+
+def is_list(value):
+    return type(value) is list
+
+
+def test_what_loading_could_tell_from_the_original_is_left():
+    assert "type()" in pack(Holder(lambda self, i: is_list(self.items), items=paths())).reason
+    assert pack(Holder(lambda self, i: is_list(self.items[i % len(self.items)]), items=paths())).applied
+    table = pd.DataFrame({"path": pd.Series(paths(), dtype=object)})
+    assert "dtype" in pack(Holder(lambda self, i: self.table.path.dtype == "object", table=table)).reason
+
+
+def test_json_and_a_columns_map_give_what_they_did():
+    dataset = Holder(items=records(), by_name=dict.fromkeys(paths(), 1), names=pd.Series(paths(), dtype=object))
+    before = json.dumps([dataset.items, dataset.by_name])
+    assert pack(dataset).left == ()
+    assert json.dumps([dataset.items, dataset.by_name]) == before
+    assert dataset.names.map(len).dtype == np.int64
+    with pytest.raises(TypeError, match="not JSON serializable"):
+        json.dumps(object())
 
 
 def test_a_thousand_small_datasets_share_one_segment():

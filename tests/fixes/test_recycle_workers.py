@@ -1,6 +1,9 @@
+import collections
 import os
+import random
 import signal
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -50,14 +53,14 @@ def test_batches_out_of_order_all_arrive():
 
 def leak(dataset, _index):
     dataset.kept.append(b"x" * dataset.leak)
-    return len(dataset.kept)
+    return os.getpid()
 
 
 @pytest.mark.usefixtures("no_collections")
 @pytest.mark.parametrize(("size", "most_kept"), [(2**20, 32), (0, 120)])
 def test_by_default_only_a_growing_worker_is_replaced(size, most_kept):
     loader = loader_over(Holder(leak, 120, kept=[], leak=size), workers=1, batch_size=1)
-    assert max(read(loaderscope.fix(loader, "recycle-workers"))) == most_kept
+    assert max(collections.Counter(read(loaderscope.fix(loader, "recycle-workers"))).values()) == most_kept
 
 
 def die_at_ten(_dataset, index):
@@ -95,6 +98,51 @@ def test_a_worker_whose_state_cannot_be_carried_stays(capfd):
     loader = loader_over(Holder(from_a_generator, 20, numbers=None), workers=1, batch_size=1)
     assert read(loaderscope.fix(loader, "recycle-workers=3")) == list(range(20))
     assert capfd.readouterr().err.count("could not go on with dataset.numbers") == 1
+
+
+BLOCK = 2**19
+
+
+def replayed(dataset, index):
+    dataset.buffer.append(bytes([index]) * BLOCK)
+    return random.choice(dataset.buffer)[0], os.getpid()
+
+
+def cached(dataset, index):
+    if index not in dataset.cache:
+        dataset.cache[index] = bytes([index]) * BLOCK
+    return dataset.cache[index][0], os.getpid()
+
+
+def cached_draw(dataset, index):
+    if index not in dataset.cache:
+        dataset.cache[index] = random.randbytes(1) * BLOCK
+    return dataset.cache[index][0], os.getpid()
+
+
+def preallocated(dataset, index):
+    if not dataset.loaded[index]:
+        dataset.pixels[index] = index + 1
+        dataset.loaded[index] = True
+    return int(dataset.pixels[index]), os.getpid()
+
+
+@pytest.mark.parametrize(
+    ("reader", "repeats", "is_replaced"),
+    [
+        (replayed, False, False),
+        (cached, True, True),
+        (cached_draw, False, True),
+        (cached_draw, True, False),
+        (preallocated, True, False),
+    ],
+)
+def test_what_is_too_large_to_hand_over_is_forgotten_only_if_no_batch_changes(reader, repeats, is_replaced):
+    dataset = Holder(reader, 12, buffer=[], cache={}, loaded=[False] * 12, pixels=np.zeros(2**25, np.uint8))
+    loader = loader_over(dataset, workers=1, batch_size=1, sampler=[*range(6)] * 2 if repeats else None)
+    found = read(loaderscope.fix(loader, "recycle-workers=4"))
+    assert [sample for sample, _ in found] == [sample for sample, _ in read(loader)]
+    assert (len({pid for _, pid in found}) > 1) == is_replaced
 
 
 def scaled(dataset, index):

@@ -3,9 +3,15 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from fixes.samples import Holder
+from torch.utils.data import IterableDataset, get_worker_info
+
+from loaderscope.census import doubts
 
 SCRIPT = """
+from random import shuffle
 from loaderscope.census.usage import changeable
 
 SCALE = 1
@@ -43,6 +49,8 @@ if __name__ == "__main__":
         ({"loop": "dataset.labels[0] = epoch"}, "dataset.labels None"),
         ({"method": "def grow(self): self.size += 1"}, "dataset.size None"),
         ({"declared": "own = [1]", "labels": "own", "loop": "own[0] = epoch"}, "dataset.labels None"),
+        ({"declared": "own = [1]", "labels": "own"}, "None None"),
+        ({"declared": "own = [1]", "labels": "own", "loop": "shuffle(own)"}, "dataset.labels None"),
         ({"declared": "global SCALE", "loop": "SCALE = epoch"}, "SCALE SCALE"),
         ({"loop": "OPTIONS.update(flip=True)"}, "OPTIONS OPTIONS"),
         ({"guarded": "SCALE = 2"}, "SCALE SCALE"),
@@ -52,3 +60,20 @@ def test_what_a_job_may_change(parts, expected, tmp_path):
     usual = {"method": "", "declared": "", "labels": "[1]", "loop": "pass", "guarded": ""}
     (tmp_path / "job.py").write_text(SCRIPT.format(**usual | parts))
     assert subprocess.check_output([sys.executable, tmp_path / "job.py"], text=True).strip() == expected
+
+
+class Whole(IterableDataset):
+    def __iter__(self):
+        return iter(range(9))
+
+
+class Sharded(IterableDataset):
+    def __iter__(self):
+        return iter(range(get_worker_info().id, 9, get_worker_info().num_workers))
+
+
+def test_more_workers_are_in_doubt_where_they_would_repeat_each_other():
+    assert "does not shard" in doubts.about_more_workers({"dataset": Whole()})
+    assert "dataset.rng" in doubts.about_more_workers({"dataset": Holder(rng=np.random.default_rng())})
+    assert doubts.about_more_workers({"dataset": Sharded()}) is None
+    assert doubts.about_more_workers({"dataset": Holder(items=[1])}) is None

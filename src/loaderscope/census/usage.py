@@ -8,7 +8,7 @@ import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
 
-from loaderscope.census import inspection
+from loaderscope.census import bytecode, inspection
 from loaderscope.census.walker import Place, walk
 
 _BUILDING = ("__init__", "__post_init__", "__new__", "__setstate__")
@@ -24,6 +24,7 @@ _CODE_TYPES = (
 _NAME_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
 _NAME_STORES = ("STORE_GLOBAL", "STORE_NAME")
 _ATTRIBUTE_USES = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR")
+_DTYPE_TESTS = {"dtypes", "select_dtypes", "is_object_dtype", "is_string_dtype"}
 _MOST_SEARCHED = 20_000
 
 
@@ -46,23 +47,31 @@ def _with_nested(code: types.CodeType) -> list[types.CodeType]:
     return [code, *(each for constant in inner for each in _with_nested(constant))]
 
 
+def loading_codes(places: Iterable[Place]) -> list[types.CodeType]:
+    """The user's code that runs after the dataset is built."""
+    return [code for code in codes(places) if code.co_name not in _BUILDING]
+
+
+def shards(places: Iterable[Place]) -> bool:
+    return any("num_workers" in code.co_names for code in loading_codes(places))
+
+
 def type_tested(places: Iterable[Place]) -> set[str]:
-    """Each `name` of a `type(name)` or a `type(owner.name)` that runs after the dataset is built."""
-    names = set()
-    for code in codes(places):
-        if "type" not in code.co_names or code.co_name in _BUILDING:
-            continue
-        argument = None
-        for step in dis.get_instructions(code):
-            if step.opname == "LOAD_GLOBAL" and step.argval == "type":
-                argument = ""
-            elif argument is not None and step.opname.startswith("LOAD_"):
-                argument = str(step.argval)
-            else:
-                if argument and "CALL" in step.opname:
-                    names.add(argument)
-                argument = None
-    return names
+    """The names of what loading may call `type()` on."""
+    uses = list(bytecode.uses(loading_codes(places)))
+    tested = [use for use in uses if use.how == "passed" and use.detail == "type" and use.name not in ("self", "cls")]
+    if any(use.is_local for use in tested):  # which may be anything that was handed on whole
+        tested += [use for use in uses if use.how == "bound" or (use.how == "passed" and use.detail != "len")]
+    return {use.name for use in tested if not use.is_local}
+
+
+def tests_dtypes(places: Iterable[Place]) -> bool:
+    """Whether loading may ask if a column is of dtype `object`."""
+    for code in loading_codes(places):
+        words = {*code.co_names, *(constant for constant in code.co_consts if type(constant) is str)}
+        if words & _DTYPE_TESTS or ("dtype" in words and words & {"object", "object_", "O"}):
+            return True
+    return False
 
 
 def changeable(roots: Mapping[str, object], *, only_globals: bool = False) -> str | None:
@@ -71,7 +80,7 @@ def changeable(roots: Mapping[str, object], *, only_globals: bool = False) -> st
     With `only_globals`, of something that a spawned worker would build again by importing.
     """
     places = list(walk(roots, most=_MOST_SEARCHED))
-    script = _Script(codes(places))
+    script = _Script(places)
     may_change = script.may_set_global if only_globals else script.may_change
     return next((place.path for place in places if may_change(place)), None)
 
@@ -79,15 +88,22 @@ def changeable(roots: Mapping[str, object], *, only_globals: bool = False) -> st
 class _Script:
     """The names that the job's code uses outside loading, and those that loading itself assigns."""
 
-    def __init__(self, loading: list[types.CodeType]) -> None:
-        steps = [step for code in _script_codes().difference(loading) for step in _uses(code)]
+    def __init__(self, places: list[Place]) -> None:
+        loading = codes(places)
+        held = {id(place.value) for place in places if _is_mutable_data(place.value)}
+        variables = [(name, id(value)) for name, value in _script_variables() if id(value) in held]
+        names = {place.key for place in places if type(place.key) is str} | {name for name, _ in variables}
+        script = [code for code in _script_codes() if not names.isdisjoint(_names_in(code))]
+        outside = set(script).difference(loading)
+        steps = [step for code in outside for step in _uses(code)]
         own = [step for code in loading if code.co_name not in _BUILDING for step in _uses(code)]
         steps += [step for step in own if not step.opname.startswith("LOAD")]
         self._attributes = {step.argval for step in steps if step.opname in _ATTRIBUTE_USES}
         self._loaded = {step.argval for step in steps if step.opname in _NAME_LOADS}
         self._rebound = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
-        self._rebound |= {name for code in _script_codes() for name in _set_conditionally(code)}
-        self._variables = {id(value) for value in _script_variables()}
+        self._rebound |= {name for code in script for name in _set_conditionally(code)}
+        handled = {use.name for use in bytecode.uses(outside) if not _only_builds(use)}
+        self._variables = {identity for name, identity in variables if name in handled}
 
     def may_set_global(self, place: Place) -> bool:
         if issubclass(type(place.value), _CODE_TYPES):
@@ -102,10 +118,19 @@ class _Script:
             return True
         if place.link == "cell":
             return not issubclass(type(place.value), _CODE_TYPES)
-        if _is_mutable_data(place.value) and id(place.value) in self._variables:
+        if id(place.value) in self._variables:
             return True
         is_named = place.link == "attribute" and not place.key.startswith("__") and place.key in self._attributes
         return is_named and _is_users(place.parent)
+
+
+def _names_in(code: types.CodeType) -> tuple[str, ...]:
+    return code.co_names + code.co_varnames + code.co_cellvars + code.co_freevars
+
+
+def _only_builds(use: bytecode.Use) -> bool:
+    """Such as in `Photos(paths)` or `len(paths)`."""
+    return use.how == "passed" and (use.detail == "len" or use.detail[:1].isupper())
 
 
 def _set_conditionally(code: types.CodeType) -> Iterator[str]:
@@ -149,21 +174,21 @@ def _user_frames() -> Iterator[types.FrameType]:
             frame = frame.f_back
 
 
-def _user_globals() -> Iterator[object]:
+def _user_globals() -> Iterator[tuple[str, object]]:
     for name, module in list(sys.modules.items()):
         if inspection.is_user_module(name):
-            yield from list(vars(module).values())
+            yield from list(vars(module).items())
 
 
-def _script_variables() -> Iterator[object]:
+def _script_variables() -> Iterator[tuple[str, object]]:
     yield from _user_globals()
     for frame in _user_frames():
-        yield from inspection.frame_variables(frame).values()
+        yield from inspection.frame_variables(frame).items()
 
 
 def _script_codes() -> set[types.CodeType]:
     """What is running, and what the user's modules define, but for the code that builds objects."""
-    defined = list(_user_globals())
+    defined = [value for _, value in _user_globals()]
     classes = [value for value in defined if issubclass(type(value), type) and _is_users(value)]
     defined += [member for cls in classes for member in vars(cls).values()]
     found = codes(Place("", value, None, "root", None) for value in defined)

@@ -20,7 +20,7 @@ _QUIET_SECONDS = 4.0
 _VITALS_CHANGE = 4 * MIB
 _VITALS_SHARE = 0.001
 _VITALS_PER_ROUND = 4
-_INSIDE = ("census", "profile", "pools")
+_INSIDE = ("census", "doubts", "profile", "pools")
 
 
 class Probes:

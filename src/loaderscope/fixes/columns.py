@@ -32,7 +32,7 @@ class PackedColumn(ExtensionArray):
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_str_"):
             raise AttributeError(name)
-        return getattr(pandas.array(numpy.array(self), dtype=numpy.dtype(object)), name)
+        return getattr(pandas.Series(numpy.array(self), dtype=object).array, name)
 
     @classmethod
     def _from_sequence(cls, scalars: Any, *, dtype: Any = None, copy: bool = False) -> PackedColumn:
@@ -72,6 +72,9 @@ class PackedColumn(ExtensionArray):
 
     def __eq__(self, other: Any) -> Any:
         return self._objects == other
+
+    def map(self, mapper: Any, na_action: Any = None) -> Any:
+        return pandas.Series(numpy.array(self), dtype=object).map(mapper, na_action).array
 
     def isna(self) -> Any:
         return pandas.isna(numpy.array(self))

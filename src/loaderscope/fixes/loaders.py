@@ -78,4 +78,4 @@ def configure(loader: Any, **settings: Any) -> None:
         stored["prefetch_factor"] = _DEFAULT_PREFETCH
     contexts = (stored[_CONTEXT], earlier) if stored["num_workers"] else ()
     if relay := next((c for c in contexts if inspection.is_a(c, "loaderscope.fixes.relay", "RelayContext")), None):
-        stored[_CONTEXT] = relay.adapted(stored[_CONTEXT], stored["prefetch_factor"])
+        stored[_CONTEXT] = relay.adapted(stored[_CONTEXT], stored["prefetch_factor"], stored["persistent_workers"])

@@ -31,6 +31,7 @@ class PackLists(Fix):
         self.target.require_workers()
         large = {container.path for container in containers.worth_packing(found)} | self.named
         self.type_tested = usage.type_tested(self.references.objects())
+        self.tests_dtypes = usage.tests_dtypes(self.references.objects())
         self.overlapping = containers.overlapping(found)
         self.chosen: list[Container] = []
         self.left: dict[str, list[str]] = collections.defaultdict(list)
@@ -84,6 +85,8 @@ class PackLists(Fix):
             column = place.parent if place.key is None else place.parent[place.key]
             if str(column.dtype) != "object":
                 return f"a column of dtype {column.dtype} has behaviour that a packed one lacks"
+            if self.tests_dtypes:
+                return "the dataset looks at its dtype, which would change"
         elif not self.references.is_replaceable(value):
             return "it is held where it cannot be replaced, such as in a default argument"
         if container.path in self.overlapping:

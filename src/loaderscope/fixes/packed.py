@@ -6,7 +6,7 @@ import copy
 import functools
 import operator
 import reprlib
-from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from typing import Any, TypeVar, overload
 
 from loaderscope.errors import UsageError
@@ -242,7 +242,7 @@ def _write_copy(writer: SegmentWriter, items: Any) -> Layout:
     return encoding.write(writer, items, encoding.survey(items, copies_shared=True))
 
 
-def _unpack(decode: Callable[[bytes], Any], data: Any, offsets: Sequence[int], position: int) -> Any:
+def _unpack(decode: Any, data: Any, offsets: Sequence[int], position: int) -> Any:
     return decode(data[offsets[position] : offsets[position + 1]])
 
 

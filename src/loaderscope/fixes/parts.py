@@ -13,7 +13,7 @@ import pathlib
 import sys
 import types
 import uuid
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable, Set
 from typing import Any, Literal, NamedTuple
 
 from loaderscope.census import inspection
@@ -137,7 +137,7 @@ def _inside(part: Any) -> Iterable[object]:
     if issubclass(type(part), dict):
         return itertools.chain(part.keys(), part.values(), getattr(part, "__dict__", {}).values())
     if issubclass(type(part), list | tuple | set | frozenset):
-        return iter(part)
+        return list(part)
     return [item for _, item in inspection.attributes(part)]
 
 
@@ -149,8 +149,7 @@ def _is_tensor(kind: type) -> bool:
     return kind is getattr(sys.modules.get("torch"), "Tensor", None)
 
 
-@functools.lru_cache(maxsize=1024)
-def _nature(kind: type) -> _Nature:
+def _find_nature(kind: type) -> _Nature:
     if kind in _VALUES or kind in _TIMES or issubclass(kind, enum.Enum) or _is_numpy_scalar(kind):
         return "value"
     if issubclass(kind, pathlib.PurePath) and kind.__module__.startswith("pathlib"):
@@ -162,6 +161,9 @@ def _nature(kind: type) -> _Nature:
     if kind in _MUTABLE or _is_array(kind) or _is_tensor(kind):
         return "mutable"
     return "mutable" if kind is not object and all(map(_is_plain_class, kind.__mro__[:-1])) else "opaque"
+
+
+_nature: Callable[[type], _Nature] = functools.lru_cache(maxsize=1024)(_find_nature)
 
 
 def _is_numpy_scalar(kind: type) -> bool:

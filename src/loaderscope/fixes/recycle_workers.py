@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from torch.utils.data import IterableDataset
+from typing import Any
+
+from torch.utils.data import BatchSampler, DistributedSampler, IterableDataset, RandomSampler, SequentialSampler
 
 from loaderscope import words
 from loaderscope.fixes.base import Change, Fix, NotApplicable
@@ -26,10 +28,19 @@ class RecycleWorkers(Fix):
         loader = self.target.loader
         if self.spec.argument is None:
             batches = _BATCHES if self.target.start_method == "fork" else _SPAWNED_BATCHES
-            policy = Policy(batches, _GROWTH, loader.prefetch_factor)
+            policy = Policy(batches, _GROWTH, loader.prefetch_factor, _may_repeat(loader))
             when = f"once it has grown by {words.size(_GROWTH)}, which is checked every {batches} batches"
         else:
-            policy = Policy(int(self.spec.argument), 0, loader.prefetch_factor)
+            policy = Policy(int(self.spec.argument), 0, loader.prefetch_factor, _may_repeat(loader))
             when = f"after every {words.count(max(policy.batches, policy.prefetch + 1), 'batch')} that it loads"
         configure(loader, multiprocessing_context=RelayContext(loader.multiprocessing_context, policy))
-        return Change([f"Each worker is now replaced {when}. Large containers that it has filled start afresh."])
+        return Change([f"Each worker is now replaced {when}."])
+
+
+def _may_repeat(loader: Any) -> bool:
+    batcher = loader.batch_sampler
+    sampler = batcher.sampler if type(batcher) is BatchSampler else batcher
+    sampler = loader.sampler if batcher is None else sampler
+    is_once = type(sampler) in (SequentialSampler, RandomSampler, DistributedSampler)
+    is_oversampled = getattr(sampler, "replacement", False) or getattr(sampler, "_num_samples", None)
+    return bool(loader.persistent_workers or not is_once or is_oversampled)

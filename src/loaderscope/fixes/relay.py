@@ -11,6 +11,7 @@ The DataLoader sees one worker and one queue throughout, so order, sampler and s
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import multiprocessing
 import queue
 import threading
@@ -20,6 +21,7 @@ from typing import Any, NamedTuple
 
 from loaderscope.fixes import worker_state
 from loaderscope.fixes.base import default_start_method, warn
+from loaderscope.fixes.forgetting import History
 from loaderscope.records import TICKET
 
 _WORKER_LOOP = ("torch.utils.data._utils.worker", "_worker_loop")
@@ -35,6 +37,8 @@ class Policy(NamedTuple):
     growth: int
     """And as many again, each time that its memory has not yet grown by this much."""
     prefetch: int
+    may_repeat: bool
+    """A worker may be asked for one sample twice."""
 
 
 class RelayContext(BaseContext):
@@ -42,9 +46,10 @@ class RelayContext(BaseContext):
         self.base: Any = base.base if isinstance(base, RelayContext) else base
         self.policy = policy
 
-    def adapted(self, base: Any, prefetch: int) -> RelayContext:
+    def adapted(self, base: Any, prefetch: int, is_persistent: bool) -> RelayContext:
         """The same for a loader whose settings have changed."""
-        return RelayContext(base, self.policy._replace(prefetch=prefetch))
+        may_repeat = self.policy.may_repeat or is_persistent
+        return RelayContext(base, self.policy._replace(prefetch=prefetch, may_repeat=may_repeat))
 
     @property
     def _name(self) -> str:
@@ -57,8 +62,9 @@ class RelayContext(BaseContext):
         return _Relay(context, target, args, self.policy)
 
 
+@dataclasses.dataclass
 class _Handover:
-    pass
+    history: History
 
 
 class _Inbox:
@@ -94,7 +100,7 @@ class _Inbox:
                 task = _NOTHING
             if not isinstance(task, _Handover):
                 yield task
-            elif (yield from self._hand_over()):
+            elif (yield from self._hand_over(task.history)):
                 break
         while not self._released.acquire(timeout=timeout):
             yield _NOTHING
@@ -109,11 +115,11 @@ class _Inbox:
             yield _NOTHING
         state.apply(self._predecessor.recv())
 
-    def _hand_over(self) -> Generator[Any, None, bool]:
+    def _hand_over(self, history: History) -> Generator[Any, None, bool]:
         while not self._successor.poll(_PAUSE):
             yield _NOTHING
         try:
-            changes = worker_state.State(self._roots).changes_since(self._successor.recv())
+            changes = worker_state.State(self._roots).changes_since(self._successor.recv(), history)
         except worker_state.CannotCarry as path:
             self._refused.set()
             warn("recycle-workers", f"This worker is not replaced, because a new one could not go on with {path}.")
@@ -146,6 +152,7 @@ class _Relay:
         self._legs: list[_Leg] = []
         self._refused = context.Event()
         self._sent = 0
+        self._samples = 0
         self._first_size: int | None = None
         self.daemon = True
 
@@ -179,6 +186,7 @@ class _Relay:
                 leg.released.release()
         elif isinstance(task, tuple):
             self._before_task()
+            self._samples += len(task[1]) if isinstance(task[1], list) else 1
         type(tasks).put(tasks, task)
 
     def _before_task(self) -> None:
@@ -193,7 +201,8 @@ class _Relay:
             self._legs = [leg for leg in self._legs if leg is retiring or leg.process.exitcode != 0]
             self._start_leg(retiring.state)
             retiring.state.close()
-            type(self._args[_TASKS]).put(self._args[_TASKS], _Handover())
+            type(self._args[_TASKS]).put(self._args[_TASKS], _Handover(History(self._samples, self._policy.may_repeat)))
+            self._samples = 0
         self._sent += 1
 
     def _has_grown(self) -> bool:

@@ -90,7 +90,7 @@ class ReopenFiles(Fix):
         is_forked = self.target.start_method == "fork"
         if is_forked and self.handles and not any(_is_sequential(place.value) for place in self.handles):
             return False
-        return not any("num_workers" in code.co_names for code in usage.codes(places) if code.co_name != "__init__")
+        return not usage.shards(places)
 
     def _left_writable(self) -> list[str]:
         reason = "open for writing, so separate positions could make workers overwrite each other"

@@ -152,7 +152,7 @@ def _reduce(array: Any) -> Any:
             offset = _address(source) - _address(mapping)
             return _view_of_segment, (mapping.segment, _written(mapping, source), offset, form)
         if file := mapped_file(array):
-            return _view_of_file, (file, owner.offset + _address(array) - _address(owner), form)  # type: ignore[union-attr]
+            return _view_of_file, (file, owner.offset + _address(array) - _address(owner), form)
     return array.__reduce_ex__(min(4, pickle.DEFAULT_PROTOCOL))
 
 

@@ -12,12 +12,13 @@ import collections
 import contextlib
 import copy
 import itertools
+import json
 import math
 import operator
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from typing import Any, NamedTuple
 
 import numpy
@@ -258,10 +259,12 @@ class DictStandIn(StandIn, PackedDict[Any, Any]):
         return len(self._thawed) if self._thawed is not None else len(self._keys) + len(self._defaults)
 
     def __iter__(self) -> Iterator[Any]:
-        return itertools.chain(self._keys, self._defaults) if self._thawed is None else iter(self._thawed)
+        keys: Iterable[Any] = itertools.chain(self._keys, self._defaults) if self._thawed is None else self._thawed
+        return iter(keys)
 
     def __reversed__(self) -> Iterator[Any]:
-        return reversed(list(self))
+        keys: list[Any] = list(self)
+        return iter(keys[::-1])
 
     def _is_constant(self) -> bool:
         return not self._defaults and StandIn._is_constant(self)
@@ -388,7 +391,8 @@ class _Flat:
         return int(self._array.size)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._array.flat)
+        flat: Iterator[Any] = self._array.flat
+        return flat
 
 
 def _prepare_workers() -> bool:
@@ -422,6 +426,11 @@ def _behind(value: Any) -> object:
     return value._objects if inspection.is_a(value, "loaderscope.fixes.columns", "PackedColumn") else value
 
 
+def _as_json(encoder: json.JSONEncoder, value: Any) -> Any:
+    """json's C code takes only a real list or dict, and asks here about anything else."""
+    return value._current() if issubclass(type(value), ListStandIn | DictStandIn) else _usual_json(encoder, value)
+
+
 def _before_fork() -> None:
     _forking.worker = False
     _forking.worker = _prepare_workers()
@@ -436,4 +445,6 @@ def _in_child() -> None:
             each._for_workers = None
 
 
+_usual_json = json.JSONEncoder.default
+json.JSONEncoder.default = _as_json  # type: ignore[assignment,method-assign]
 os.register_at_fork(before=_before_fork, after_in_child=_in_child)

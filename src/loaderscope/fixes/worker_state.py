@@ -1,6 +1,6 @@
 """Carrying what a worker has changed, such as generators and counters, over to the worker that replaces it.
 
-Both list what they hold, by path. Whatever differs is sent, but for the leak itself: a container that has grown large.
+Both list what they hold, by path. Whatever differs is sent, but for a leak that can be forgotten.
 """
 
 from __future__ import annotations
@@ -22,7 +22,8 @@ import torch
 from loaderscope import words
 from loaderscope.census import inspection
 from loaderscope.census.walker import Place, walk
-from loaderscope.fixes import descriptors, reducers
+from loaderscope.fixes import descriptors, reducers, shared_arrays
+from loaderscope.fixes.forgetting import Forgetting, History
 from loaderscope.fixes.references import put
 
 _MOST_SEARCHED = 20_000
@@ -50,6 +51,7 @@ class Inventory(NamedTuple):
     bindings: dict[str, _Entry]
     contents: dict[str, _Entry]
     descriptors: dict[int, str]
+    global_generators: bytes
 
 
 class _Binding(NamedTuple):
@@ -95,7 +97,8 @@ class State:
         self._bindings: dict[str, Place] = {}
         self._objects: dict[str, Any] = {}
         met: collections.Counter[str] = collections.Counter()
-        for place in walk(roots, most=_MOST_SEARCHED):
+        self._places = list(walk(roots, most=_MOST_SEARCHED))
+        for place in self._places:
             met[place.path] += 1
             path = place.path if met[place.path] == 1 else f"{place.path} ({met[place.path]})"
             if place.link in _SETTABLE and _can_be_set(place):
@@ -114,6 +117,7 @@ class State:
                 if (held := _contents(value)) is not None
             },
             dict(descriptors.open_files()),
+            pickle.dumps(_global_generators()),
         )
 
     def _entry(self, value: object) -> _Entry:
@@ -121,29 +125,47 @@ class State:
         digest = None if pickled is None else hashlib.sha1(pickled, usedforsecurity=False).digest()
         return _Entry(digest, inspection.length(value) or 0, value is None)
 
-    def changes_since(self, fresh: Inventory) -> Changes:
+    def changes_since(self, fresh: Inventory, history: History) -> Changes:
         """What a new worker with this inventory needs, to go on as this one would."""
         shared = {
             path: value for path, value in self._objects.items() if fresh.kinds.get(path) == type(value).__qualname__
         }
         self._paths = {id(value): path for path, value in shared.items()}
+        self._forgetting = Forgetting(self._places, history, self._has_drawn(fresh))
         contents = {}
         for path, value in shared.items():
-            if path in fresh.contents and (pickled := self._changed_contents(path, value, fresh.contents[path])):
+            if path not in fresh.contents:
+                self._require_forgettable(path, value)
+            elif pickled := self._changed_contents(path, value, fresh.contents[path]):
                 contents[path] = pickled
-        generators = (random.getstate(), numpy.random.get_state(), torch.get_rng_state().numpy())
-        return Changes(generators, self._changed_bindings(fresh), contents)
+        return Changes(_global_generators(), self._changed_bindings(fresh), contents)
+
+    def _has_drawn(self, fresh: Inventory) -> bool:
+        owned = [(path, value) for path, value in self._objects.items() if issubclass(type(value), _GENERATORS)]
+        has_moved = any(self._entry(_contents(value)) != fresh.contents.get(path) for path, value in owned)
+        return has_moved or pickle.dumps(_global_generators()) != fresh.global_generators
+
+    def _require_forgettable(self, path: str, value: Any) -> None:
+        """For what is too large to compare, the code has to tell whether the worker writes to it."""
+        is_private = inspection.container_type(value) is not None or _is_private_array(value)
+        if is_private and self._forgetting.is_written(path) and not self._forgetting.is_safe(path, value, 0):
+            raise CannotCarry(path)
 
     def _changed_contents(self, path: str, value: Any, theirs: _Entry) -> bytes | None:
-        has_grown = (inspection.length(value) or 0) > theirs.length
+        added = (inspection.length(value) or 0) - theirs.length
+        has_grown = added > 0
         held = _contents(value)
         if held is not None and not has_grown and self._entry(held).digest == theirs.digest:
             return None
         most = _MOST_NEW_BYTES if has_grown else _MOST_COMPARED_BYTES
         pickled = None if held is None else _pickled(held, self._paths, most)
-        if pickled is None and (not has_grown or _holds_generator(value)):
+        if pickled is None and not (has_grown and self._can_forget(path, value, added)):
             raise CannotCarry(path)
         return pickled
+
+    def _can_forget(self, path: str, value: Any, added: int) -> bool:
+        is_running = hasattr(type(value), "__next__") or _holds_generator(value)
+        return not is_running and self._forgetting.is_safe(path, value, added)
 
     def _changed_bindings(self, fresh: Inventory) -> list[_Binding]:
         opened = {number for number, path in descriptors.open_files() if fresh.descriptors.get(number) != path}
@@ -168,7 +190,7 @@ class State:
                 changed.append(_Binding(path, owner if place.link != "cell" else None, place.key, pickled))
                 if type(place.value) is bool or (type(place.value) is int and was_unset):
                     flagged.add(id(place.parent))
-            elif was_unset and not hasattr(type(place.value), "__next__") and not _holds_generator(place.value):
+            elif was_unset and self._can_forget(path, place.value, inspection.length(place.value) or 0):
                 remade[id(place.parent)] = path  # made on first use, such as a connection or a cache
             else:
                 raise CannotCarry(path)
@@ -197,6 +219,19 @@ class State:
         unpickler = _Unpickler(io.BytesIO(pickled))
         unpickler.objects = self._objects
         return unpickler.load()
+
+
+def _global_generators() -> tuple[Any, ...]:
+    return random.getstate(), numpy.random.get_state(), torch.get_rng_state().numpy()
+
+
+def _is_private_array(value: Any) -> bool:
+    if type(value) is torch.Tensor:
+        return not value.is_shared()
+    if type(value) is not numpy.ndarray:
+        return False
+    owner: Any = value.base if type(value.base) is numpy.ndarray else value
+    return owner.base is None or type(owner.base) is bytes or shared_arrays.is_shared(value)
 
 
 def _pickled(value: object, paths: Mapping[int, str], most: int) -> bytes | None:
@@ -242,8 +277,7 @@ def _contents(value: Any) -> Any:
         with contextlib.suppress(TypeError, RuntimeError):  # NumPy has no such dtype or layout
             return _array_contents(value.detach().numpy())
     if kind is numpy.ndarray:
-        owner = value.base if type(value.base) is numpy.ndarray else value
-        return _array_contents(value) if owner.base is None or type(owner.base) is bytes else None
+        return _array_contents(value) if _is_private_array(value) else None
     base = inspection.container_type(value)
     if base is None or base.__len__(value) > _MOST_COMPARED_ITEMS:
         return None

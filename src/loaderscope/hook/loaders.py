@@ -75,6 +75,10 @@ def recipe_for(loader: Any, known: Known) -> Recipe | None:
     return recipe
 
 
+def numbers() -> list[int]:
+    return [known.number for _, known in list(_known.values())]
+
+
 def by_number(number: int) -> Any:
     """The live loader with this number in this process, or None."""
     for _, known in list(_known.values()):

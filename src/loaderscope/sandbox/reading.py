@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from loaderscope.census import usage
+from loaderscope.census import doubts
 from loaderscope.census.inspection import is_own_file
 from loaderscope.census.survey import survey
 from loaderscope.census.walker import loader_roots
@@ -87,13 +87,11 @@ def _doubt(loader: Any, order: Order) -> str | None:
     """Why a setting may change the job's data in a way that no pass can show, as passes do not run the job's loop."""
     roots = loader_roots(loader)
     keeps_workers = "persistent-workers" in order.fixes and not loader.persistent_workers
-    if keeps_workers and (path := usage.changeable(roots)):
-        return f"The job may change {path} between epochs, and persistent workers would not see that."
+    if keeps_workers and (doubt := doubts.about_persistent_workers(roots)):
+        return doubt
     imports_anew = not {"start-method=spawn", "start-method=forkserver"}.isdisjoint(order.fixes)
     inherits = not loader.num_workers or Target(loader.dataset, loader).start_method == "fork"
-    if imports_anew and inherits and (path := usage.changeable(roots, only_globals=True)):
-        return f"The job may set {path} as it runs, and workers that are not forked would not see that."
-    return None
+    return doubts.about_spawning(roots) if imports_anew and inherits else None
 
 
 def _length(loader: Any) -> int | None:

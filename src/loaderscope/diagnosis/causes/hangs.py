@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from loaderscope import words
-from loaderscope.diagnosis import culprits
+from loaderscope.diagnosis import culprits, settings
 from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Verdict
 from loaderscope.diagnosis.finding import Finding
 
@@ -35,6 +35,7 @@ def stuck(evidence: Evidence) -> Iterator[Verdict | Probe]:
         patience = max(_FIRST_BATCH_PATIENCE if not loader.received else _PATIENCE, usual)
         if waited > patience - _PROBE_LEAD:
             yield Probe("stack", member)
+            yield from settings.check(loader)
         if waited > patience and loader.trainer.ended is None and (member.ended is None or standing is None):
             loader.received_at_hang = loader.received
             yield Verdict(subject, _finding(evidence, loader, member, waited, is_first))
@@ -90,11 +91,14 @@ def _finding(evidence: Evidence, loader: Loader, member: Member, waited: float, 
     summary = f"{member.name.capitalize()} is stuck{where}. The loop has waited {words.duration(waited)} for {batch}."
     outlook = "The job waits until that call returns. `loaderscope stacks` shows every process."
     at_start = cpu <= 0.1 and loader.forks and member.role == "worker" and member.fetched < 2
+    doubt = settings.doubt(loader, "start-method")
     if at_start:
         outlook += (
             " A lock that another thread held at the fork stays locked in the worker for ever; spawn avoids that."
         )
-    fixes = ("start-method=spawn",) if at_start else ()
+    if at_start and doubt:
+        outlook += f" {doubt}"
+    fixes = ("start-method=spawn",) if at_start and not doubt else ()
     return Finding(
         "worker-hang", "critical", culprit, summary, tuple(facts), fixes, outlook, loader.number, loader.rank
     )

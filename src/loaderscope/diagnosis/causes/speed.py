@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from loaderscope import words
-from loaderscope.diagnosis import culprits, sizing
+from loaderscope.diagnosis import culprits, settings, sizing
 from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Verdict
 from loaderscope.diagnosis.finding import Finding
 
@@ -52,6 +52,7 @@ def starved(evidence: Evidence) -> Iterator[Verdict | Probe]:
         standing = evidence.standing.get(subject)
         if waiting.share >= _SUSPICIOUS and live is not None and loader.active:
             yield from (Probe("profile", live), Probe("threads", live))
+            yield from settings.check(loader)
             if len(_busy_threads(live)) > 1:
                 yield Probe("pools", live, again=False)
         if waiting.share >= _STARVED and waiting.seconds >= _SHORTEST_SECONDS and waiting.batches >= _FEWEST_BATCHES:
@@ -199,6 +200,8 @@ def _more_workers(
             ),
             (),
         )
+    if doubt := settings.doubt(loader, "workers"):
+        return f"More workers could help. {doubt}", ()
     each = max(words.known(reader.last.private) or 0 for reader in readers) if workers else 0
     fit = sizing.workers_that_fit(evidence, loader, each)
     if fit is None:

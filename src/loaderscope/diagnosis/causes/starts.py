@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from loaderscope import words
-from loaderscope.diagnosis.evidence import Epoch, Evidence, Loader, Verdict
+from loaderscope.diagnosis import settings
+from loaderscope.diagnosis.evidence import Epoch, Evidence, Loader, Probe, Verdict
 from loaderscope.diagnosis.finding import Finding
 
 _LEAST_SECONDS, _LEAST_SHARE = 0.4, 0.3
 
 
-def slow(evidence: Evidence) -> Iterator[Verdict]:
+def slow(evidence: Evidence) -> Iterator[Verdict | Probe]:
     for loader in evidence.loaders:
         # A look at a single batch is no epoch.
         started = [epoch for epoch in loader.epochs if epoch.new_workers and epoch.batches > 1]
+        if any(_lost(loader, epoch) >= _LEAST_SECONDS for epoch in started):
+            yield from settings.check(loader)
         if len(started) < 2:
             continue
         # While the job runs, the last epoch's length says nothing yet.
@@ -51,11 +54,12 @@ def _finding(loader: Loader, epochs: int, each: float, share: float) -> Finding:
         f"New workers were started with {loader.settings['start_method']} for each of the last {epochs} epochs.",
         "That is the time from asking for the iterator until they fetch at their usual pace.",
     )
+    doubt = settings.doubt(loader, "persistent-workers")
     outlook = (
-        "Persistent workers pay this once. "
-        "They keep their copy of the dataset, so they miss changes that the trainer makes between epochs."
+        f"Persistent workers pay this once. {doubt or 'Nothing was found that changes the dataset between epochs.'}"
     )
     if persistent:
         outlook = "The loader is built anew each epoch, so its persistent workers are not reused. Build it once."
-    culprit, fixes = f"persistent_workers={persistent}", () if persistent else ("persistent-workers",)
+    culprit = f"persistent_workers={persistent}"
+    fixes = () if persistent or doubt else ("persistent-workers",)
     return Finding("slow-worker-start", "warning", culprit, summary, facts, fixes, outlook, loader.number, loader.rank)

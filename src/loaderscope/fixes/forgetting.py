@@ -1,0 +1,64 @@
+"""Whether a new worker would give the same batches without something that is too large to hand over to it."""
+
+from __future__ import annotations
+
+import collections
+import numbers
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from loaderscope.census import bytecode, inspection, usage
+from loaderscope.census.walker import Place
+
+_ADDING = ("append", "appendleft", "extend", "add", "update", "insert")
+_LOOKING_UP = ("get", "setdefault")
+
+
+class History(NamedTuple):
+    """What the worker that is to be replaced has done."""
+
+    samples: int
+    may_repeat: bool
+    """It may be asked for one sample twice."""
+
+
+class Forgetting:
+    def __init__(self, places: Iterable[Place], history: History, has_drawn: bool) -> None:
+        self._history = history
+        self._has_drawn = has_drawn
+        self._uses: dict[str, list[bytecode.Use]] = collections.defaultdict(list)
+        for use in bytecode.uses(usage.loading_codes(places)):
+            if not use.is_local:
+                self._uses[use.name].append(use)
+
+    def is_written(self, path: str) -> bool:
+        return any(map(_adds, self._uses[_name(path)]))
+
+    def is_safe(self, path: str, value: Any, added: int) -> bool:
+        """It is for a container that is only added to, and for a cache that would be filled with the same again."""
+        base = inspection.container_type(value)
+        if base is None:
+            is_array = inspection.is_a(value, "numpy", "ndarray") or inspection.is_a(value, "torch", "Tensor")
+            return not (is_array and (self._has_drawn or self.is_written(path)))
+        reads = [use for use in self._uses[_name(path)] if not _adds(use)]
+        if not reads:
+            return True
+        if base is not dict or not all(map(_looks_up, reads)):
+            return False
+        if added >= self._history.samples and not self._history.may_repeat:
+            return True  # each sample has its own entry, which nothing will ask for again
+        counts = any(isinstance(entry[-1], numbers.Number) for entry in inspection.sample(value, 8))
+        return not counts and not self._has_drawn
+
+
+def _name(path: str) -> str:
+    return re.sub(r"\[.*?\]| \(.*\)", "", path).rpartition(".")[2]
+
+
+def _adds(use: bytecode.Use) -> bool:
+    return use.how == "store" or (use.how == "member" and use.detail in _ADDING)
+
+
+def _looks_up(use: bytecode.Use) -> bool:
+    return use.how in ("item", "contains") or (use.how == "member" and use.detail in _LOOKING_UP)

@@ -1,0 +1,22 @@
+"""For each loader, why each setting that a rule might recommend may change its data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from loaderscope.census import doubts
+from loaderscope.census.walker import loader_roots
+from loaderscope.hook import garbage, loaders
+
+
+def answer() -> dict[str, Any]:
+    found = {}
+    with garbage.not_collected():
+        for number in loaders.numbers():
+            if roots := loader_roots(loaders.by_number(number)):
+                found[str(number)] = {
+                    "persistent-workers": doubts.about_persistent_workers(roots),
+                    "start-method": doubts.about_spawning(roots),
+                    "workers": doubts.about_more_workers(roots),
+                }
+    return found
