@@ -9,7 +9,7 @@ from typing import Any
 
 from loaderscope import records
 from loaderscope.diagnosis.finding import Finding
-from loaderscope.run import Findings, watch
+from loaderscope.run import Findings, UnwatchedRun, watch
 from loaderscope.store.reader import RunFolder
 
 
@@ -27,7 +27,7 @@ def load_ipython_extension(shell: Any) -> None:
         statements, last = _compiled(shell, cell)
         spool = os.environ.get(records.SPOOL_VARIABLE)
         run, began = watch(), time.time()
-        is_own = os.environ.get(records.SPOOL_VARIABLE) != spool
+        is_own = os.environ.get(records.SPOOL_VARIABLE) != spool or isinstance(run, UnwatchedRun)
         earlier = [] if is_own else run.findings()
         try:
             exec(statements, shell.user_global_ns, shell.user_ns)
@@ -35,8 +35,10 @@ def load_ipython_extension(shell: Any) -> None:
         finally:
             if is_own:
                 run.stop()
-            folder = RunFolder(run.path)
-            display(run if is_own else Findings(folder, _of_this_cell(folder, run.findings(), earlier, began)))
+                display(run)
+            else:
+                folder = RunFolder(run.path)
+                display(Findings(folder, _of_this_cell(folder, run.findings(), earlier, began)))
 
     shell.register_magic_function(loaderscope, "cell")
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from loaderscope import words
+from loaderscope.errors import LoaderscopeError
+from loaderscope.store import home
 from loaderscope.store.reader import RunFolder
 
 if TYPE_CHECKING:
@@ -133,14 +135,68 @@ class Run:
         return notebook_displays.of_run(self._folder)
 
 
+class _NoFolder(RunFolder):
+    """Has no nodes, so every table of it is empty."""
+
+    def __init__(self) -> None:
+        self.path = Path(os.devnull)
+        self.name = "unwatched"
+        self._nodes = {}
+
+    def refresh(self) -> None:
+        pass
+
+
+class _NoFindings(Findings):
+    def __init__(self, shown: str) -> None:
+        self._shown = shown
+
+    def _repr_html_(self) -> str:
+        return self._shown
+
+
+class UnwatchedRun(Run):
+    """What `watch()` gives when nothing can be recorded. It is empty, so that the script goes on."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(_NoFolder())
+        self._why = why
+
+    def findings(self) -> list[Finding]:
+        return _NoFindings(self._repr_html_())
+
+    def show(self) -> None:
+        """The warning has said why there is no page."""
+
+    def flame(self, *arguments: object, **options: object) -> NoReturn:
+        raise LoaderscopeError(self._why)
+
+    def stacks(self) -> Stacks:
+        from loaderscope.flamegraph.stacks import Stacks
+
+        return Stacks((), ())
+
+    def figures(self) -> dict[str, figure]:
+        return {}
+
+    def __repr__(self) -> str:
+        return f"<Run: {words.printable(self._why)}>"
+
+    def _repr_html_(self) -> str:
+        from loaderscope.ui import notebook_displays
+
+        return notebook_displays.plain(words.printable(self._why))
+
+
 def watch(out: str | os.PathLike[str] | None = None, memory_limit: str | int | None = None) -> Run:
     """Watch every DataLoader from now on. Called again, or under `loaderscope run`, it gives the run under way."""
     from loaderscope.hook import watching
 
     limit = None if memory_limit is None else words.parse_size(memory_limit)
-    return Run(RunFolder(watching.start(out, limit)))
+    started = watching.start(out, limit)
+    return Run(RunFolder(started)) if isinstance(started, Path) else UnwatchedRun(started.why)
 
 
 def open_run(path: str | os.PathLike[str] | None = None) -> Run:
-    """Open a run folder, a listed run by name, or the newest run."""
-    return Run(RunFolder(path))
+    """Open the newest attempt in a run folder, a listed run by name, or the newest run."""
+    return Run(RunFolder(None if path is None else home.newest_attempt(os.fspath(path))))

@@ -12,6 +12,7 @@ KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
 UNKNOWN = "unknown"
 
 _SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?)(b?)|b?)", re.IGNORECASE)
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -54,6 +55,11 @@ def listing(names: Sequence[str], most: int = 3) -> str:
 def printable(text: str) -> str:
     """Replace the characters with which a name could drive a terminal."""
     return _CONTROL.sub("\ufffd", text)
+
+
+def encodable(text: str) -> str:
+    """Replace what stands for the bytes of a name that is not UTF-8."""
+    return _SURROGATE.sub("\ufffd", text)
 
 
 def parse_size(text: str | float) -> int:

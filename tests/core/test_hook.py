@@ -159,7 +159,7 @@ def test_the_job_keeps_its_own_exceptions_lifetimes_and_sitecustomize(tmp_path):
                 pass
         except TimeoutError:
             caught += 1
-    print("alarms arrived", caught > 290)  # Python itself drops one that lands in a finaliser
+    print("alarms arrived", caught == 300)
 
     data = list(range(8))
     for _ in range(3):

@@ -6,7 +6,6 @@ import shlex
 import pytest
 
 from loaderscope.collector.jobs import job_name
-from loaderscope.errors import LoaderscopeError
 from loaderscope.store.creation import create_node
 from loaderscope.store.reader import RunFolder
 
@@ -72,8 +71,7 @@ def test_nodes_of_one_job_join_one_run_even_on_one_host(first, second, tmp_path)
 )
 def test_different_jobs_are_kept_apart(first, second, tmp_path):
     start(first, tmp_path / "run")
-    with pytest.raises(LoaderscopeError, match="already holds a run"):
-        start(second, tmp_path / "run")
+    assert start(second, tmp_path / "run") == tmp_path / "run/attempt-2"
     assert len(RunFolder(tmp_path / "run").nodes) == 1
 
 
@@ -81,8 +79,7 @@ def test_a_script_that_hides_its_launcher_joins_from_another_host(tmp_path, monk
     start("bash launch.sh", tmp_path / "run")
     elsewhere = os.uname_result(("Linux", "elsewhere", "", "", ""))
     monkeypatch.setattr(os, "uname", lambda: elsewhere)
-    with pytest.raises(LoaderscopeError, match="another job"):
-        start("bash other.sh", tmp_path / "run")
+    assert start("bash other.sh", tmp_path / "run") == tmp_path / "run/attempt-2"
     start("bash launch.sh", tmp_path / "run")
     assert len({node.host for node in RunFolder(tmp_path / "run").nodes}) == 2
 

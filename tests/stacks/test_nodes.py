@@ -1,6 +1,6 @@
 """Two torchrun agents as two nodes, with two ranks each, in one run. Rank 2 loads slowly."""
 
-import sys
+import shutil
 
 import pytest
 
@@ -113,11 +113,8 @@ def test_a_trial_on_rank_2_leaves_the_job_running(agents):
     assert {rank: process.pid for rank, (_, process) in trainers(job.run).items()} == before
 
 
-def test_another_job_is_turned_away(agents, tmp_path):
-    script = write_script(tmp_path, "open('started', 'w')", "other.py")
-    for command in ([sys.executable, script], torchrun(free_port(), "--nnodes=2", "--node-rank=1", script=script)):
-        result = cli("run", "--out", agents[0].path, "--", *command, cwd=tmp_path)
-        assert result.returncode == 1
-        assert "already holds a run of another job" in result.stderr
-    assert not (tmp_path / "started").exists()
+def test_another_job_runs_as_an_attempt_of_its_own(agents):
+    result = cli("run", "--out", agents[0].path, "--", "sh", "-c", "echo started", "--nnodes=2", "--node-rank=1")
+    assert (result.returncode, result.stdout) == (0, "started\n")
+    shutil.rmtree(agents[0].path / "attempt-2")
     assert len(agents[0].run.nodes) == 2

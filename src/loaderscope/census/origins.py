@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import functools
 import sys
 import weakref
 from typing import Any, NamedTuple
@@ -23,7 +23,8 @@ _origins: dict[int, tuple[weakref.ref[Any], Origin]] = {}
 def note(loader: Any) -> None:
     """The loader is being made now."""
     key = id(loader)
-    _origins[key] = (weakref.ref(loader, lambda _: _origins.pop(key, None)), current(loader))
+    # Not a lambda, in which Python would drop the exception of a signal handler.
+    _origins[key] = (weakref.ref(loader, functools.partial(_origins.pop, key)), current(loader))
 
 
 def of(loader: Any) -> Origin:
@@ -41,7 +42,8 @@ def current(loader: Any) -> Origin:
     while frame is not None:
         code = frame.f_code
         if inspection.is_user_file(code.co_filename) and code not in constructors:
-            return Origin(f"{os.path.basename(inspection.shown_file(code.co_filename))}:{frame.f_lineno}", framework)
+            name = inspection.shown_file(code.co_filename).rpartition("/")[2]
+            return Origin(f"{name}:{frame.f_lineno}", framework)
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         framework = _FRAMEWORKS.get(package, framework or ("accelerate" if package == "accelerate" else None))
         frame = frame.f_back

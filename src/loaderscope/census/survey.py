@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import gc
 import io
 import re
 import sys
-import time
 from collections.abc import Mapping
 from typing import Any
 
 from loaderscope.census import inspection, sizes
 from loaderscope.census.walker import LARGE, Place, walk
+from loaderscope.interruptions import suppress
+from loaderscope.unpatched import time
 
 _SMALLEST_BUFFER = 2**20
 _MOST_REPORTED = 24
@@ -57,7 +57,7 @@ def survey(roots: Mapping[str, object], *, seconds: float, entries: int, most: i
         if time.thread_time() > deadline:
             break
         # Another thread of the job may change a container while it is sampled.
-        with contextlib.suppress(RuntimeError, IndexError):
+        with suppress(RuntimeError, IndexError):
             found = sizes.estimate(contents, min(entries, max(8, total // 64)))
             found.addresses = [] if growth else found.addresses
             holders.append(_holder(place, total, found))
@@ -82,11 +82,10 @@ def _contents(value: Any, growth: bool) -> Any:
     base = inspection.container_type(value)
     if not growth or not total or base is tuple:
         return None
-    try:
+    with suppress(RuntimeError, IndexError):  # changed meanwhile
         first = inspection.sample(value, 1)[0][-1]
-    except (RuntimeError, IndexError):  # changed meanwhile
-        return None
-    return value if base is collections.deque or sizes.buffer_size(first) is not None else None
+        return value if base is collections.deque or sizes.buffer_size(first) is not None else None
+    return None
 
 
 def _grown_text(value: object) -> float:
@@ -116,14 +115,13 @@ def _holder(place: Place, total: int | None, found: sizes.Estimate) -> dict[str,
 
 
 def _descriptor(value: Any) -> int | None:
-    try:
+    with suppress(ValueError):  # closed or detached
         if type(value) is io.TextIOWrapper:
             value = value.buffer
         if type(value) in _FILE_WRAPPERS:
             value = value.raw
         return int(value.fileno()) if type(value) is io.FileIO else None
-    except ValueError:  # closed or detached
-        return None
+    return None
 
 
 def _owner(place: Place) -> str:

@@ -7,12 +7,13 @@ import functools
 import gc
 import itertools
 import sys
-import time
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from loaderscope.census import inspection
+from loaderscope.interruptions import suppress
+from loaderscope.unpatched import time
 
 Link = Literal["root", "attribute", "item", "column", "global", "cell", "local"]
 
@@ -140,10 +141,8 @@ def _function_children(function: Any, all_globals: bool) -> Iterator[Place]:
         return
     code = function.__code__
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=False):
-        try:
+        with suppress(ValueError):  # it is empty
             yield Place(f"{name} (in the closure of {code.co_name})", cell.cell_contents, cell, "cell", name)
-        except ValueError:
-            continue
     if not inspection.is_user_file(code.co_filename):
         return
     defaults = function.__defaults__ or ()

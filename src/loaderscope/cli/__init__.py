@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from loaderscope.errors import LoaderscopeError, UsageError
-from loaderscope.words import printable
+from loaderscope.stderr import say
 
 
 def main() -> None:
@@ -21,5 +21,5 @@ def main() -> None:
 
         app(prog_name="loaderscope")
     except LoaderscopeError as error:
-        print(f"loaderscope: {printable(str(error))}", file=sys.stderr)
+        say(str(error))
         sys.exit(2 if isinstance(error, UsageError) else 1)

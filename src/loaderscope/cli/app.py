@@ -22,7 +22,7 @@ app = typer.Typer(
 @app.command()
 def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND…", help="The job, or just its script.")],
-    out: Annotated[str | None, typer.Option(metavar="RUN", help="A new folder to record in.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="RUN", help="The folder to record in.")] = None,
     serve: Annotated[bool, typer.Option("--serve", help="Serve the page while the job runs.")] = False,
     fix: Annotated[str | None, typer.Option(metavar="FIX,…", help="Apply these fixes to every loader.")] = None,
     fail_on: Annotated[str | None, typer.Option(metavar="CAUSE,…|any", help="Exit with 3 on such a warning.")] = None,

@@ -11,11 +11,11 @@ from typing import Annotated
 
 import typer
 
-from loaderscope.cli import launcher
 from loaderscope.collector import procfs, target, traits
 from loaderscope.collector.launch import Recording
 from loaderscope.collector.recorder import disk_cap
 from loaderscope.errors import LoaderscopeError
+from loaderscope.stderr import say
 from loaderscope.store import creation, identity
 
 _DETACHING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -23,7 +23,7 @@ _DETACHING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def command(
     pid: Annotated[int, typer.Argument(metavar="PID", min=1, help="The trainer, one of its workers, or torchrun.")],
-    out: Annotated[str | None, typer.Option(metavar="RUN", help="A new folder to record in.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="RUN", help="The folder to record in.")] = None,
     serve: Annotated[bool, typer.Option("--serve", help="Serve the page while attached.")] = False,
 ) -> None:
     """Watch a running job from outside. Ctrl-C detaches, and the job runs on."""
@@ -41,12 +41,12 @@ def command(
     with contextlib.ExitStack() as attached:
         attached.callback(recording.finish, None)
         recording.start(root, mode="attach")
-        launcher.say(f"watching process {root} in run {shlex.quote(str(node.parent.parent))}. Ctrl-C detaches.")
-        launcher.say(NEEDS_THE_HOOK)
+        say(f"watching process {root} in run {shlex.quote(str(node.parent.parent))}. Ctrl-C detaches.")
+        say(NEEDS_THE_HOOK)
         if serve:
             from loaderscope.ui import background
 
-            launcher.say(f"the page is at {attached.enter_context(background.serving(node.parent.parent))}")
+            say(f"the page is at {attached.enter_context(background.serving(node.parent.parent))}")
         while identity.start_of(root) == started and not detached.wait(0.2):
             pass
     _summarise(node, runs_on=identity.start_of(root) == started)
@@ -76,7 +76,7 @@ def _summarise(node: Path, *, runs_on: bool) -> None:
     if end is None:
         raise LoaderscopeError(f"The collector stopped early, so {run.path} is incomplete. The job was not touched.")
     outcome = "detached, and the job runs on" if runs_on else "the job has ended"
-    launcher.say(f"{outcome}. Peak memory while attached: {words.size(end['peak_total'])}.")
+    say(f"{outcome}. Peak memory while attached: {words.size(end['peak_total'])}.")
     for finding in findings_of(run)[:3]:
-        launcher.say(finding.one_line())
-    launcher.say(f"more with `loaderscope report {shlex.quote(str(run.path))}`.")
+        say(finding.one_line())
+    say(f"more with `loaderscope report {shlex.quote(str(run.path))}`.")

@@ -9,9 +9,10 @@ import typer
 
 from loaderscope import words
 from loaderscope.cli import output
+from loaderscope.store.home import newest_attempt
 
 Report = dict[str, Any]
-_Run = Annotated[str, typer.Argument(metavar="RUN", help="A run folder or a listed run's name.")]
+_Run = Annotated[str, typer.Argument(metavar="RUN", help="A run folder or a listed run's name.", parser=newest_attempt)]
 
 
 def _peak(role: str) -> Callable[[Report], float | None]:

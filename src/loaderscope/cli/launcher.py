@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import subprocess
-import sys
 import threading
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from loaderscope import hook, records
 from loaderscope.cli import run_options, signals
 from loaderscope.cli.run_options import RunOptions
-from loaderscope.collector import jobs
+from loaderscope.collector import opening
 from loaderscope.collector.launch import Recording
 from loaderscope.collector.recorder import disk_cap
 from loaderscope.errors import LoaderscopeError
-from loaderscope.store import creation
-from loaderscope.words import printable
+from loaderscope.hook.site._loaderscope_signals import LAUNCHER_VARIABLE
+from loaderscope.stderr import say
+
+if TYPE_CHECKING:
+    from loaderscope.cli.summary import Closing
 
 GATE_FAILED = 3
 _SUMMARY_PATIENCE = 5.0
@@ -26,76 +28,102 @@ _SUMMARY_PATIENCE = 5.0
 
 def launch(arguments: list[str]) -> int:
     options = run_options.parse(arguments)
-    node = create_node(options)
-    code, causes = supervise(options, node)
-    if options.fail_on and causes is None:
-        raise LoaderscopeError("--fail-on could not be checked, as the run is unreadable. Record it in another folder.")
-    failing = sorted(cause for cause in causes or () if {cause, "any"} & set(options.fail_on))
-    if failing:
+    disk_cap()
+    _reserve_standard_streams()
+    signals.drop_arguments()
+    try:
+        recording = opening.open_recording(options.out, options.command, mode="run")
+    except Exception as error:  # noqa: BLE001 - whatever fails here, the job must start
+        say(opening.unwatched_warning(error))
+        recording = None
+    code = supervise(options, recording)
+    closing = _close(recording.node, patient=bool(options.fail_on)) if recording else None
+    return signals.exit_like(exit_code(code, options.fail_on, closing))
+
+
+def _reserve_standard_streams() -> None:
+    """A closed one stays closed for the job, and no file of ours takes its number."""
+    while (descriptor := os.open("/", os.O_RDONLY)) <= 2:
+        pass
+    os.close(descriptor)
+
+
+def exit_code(code: int, fail_on: tuple[str, ...], closing: Closing | None) -> int:
+    """A match has its own code. A run that could not be judged does not hide the job's own failure."""
+    gate = _gate(fail_on, closing) if fail_on else 0
+    return gate if gate == GATE_FAILED else code or gate
+
+
+def _gate(fail_on: tuple[str, ...], closing: Closing | None) -> int:
+    if closing is None:
+        say("--fail-on could not be checked, as there is no run to read.")
+        return 1
+    if failing := sorted(cause for cause in closing.causes if {cause, "any"} & set(fail_on)):
         say(f"--fail-on matched {', '.join(failing)}.")
         return GATE_FAILED
-    return signals.exit_like(code)
+    if closing.unjudged:
+        say(f"--fail-on could not be checked. {closing.unjudged}")
+        return 1
+    return 0
 
 
-def create_node(options: RunOptions) -> Path:
-    disk_cap()
-    job = jobs.job_name(options.command, os.environ, joins=options.out is not None)
-    return creation.create_node(
-        options.out, options.command, mode="run", environment=os.environ, directory=os.getcwd(), job=job
-    )
-
-
-def supervise(options: RunOptions, node: Path) -> tuple[int, set[str] | None]:
-    """Run the job to its end. Returns its exit code, and the causes that it was warned of, if known."""
-    recording, relay = Recording(node), signals.Relay()
+def supervise(options: RunOptions, recording: Recording | None) -> int:
+    """Run the job to its end, and return its exit code."""
+    relay = signals.Relay()
+    environment = job_environment(recording.spool if recording else opening.NO_SPOOL, options.fixes)
     try:
         # Every descriptor that we inherited is the job's, as a scheduler or a shell meant it.
-        job = subprocess.Popen(options.command, env=job_environment(recording.spool, options.fixes), close_fds=False)
+        job = subprocess.Popen(options.command, env=environment, close_fds=False)
     except OSError as error:
-        recording.finish(None)
-        shutil.rmtree(node, ignore_errors=True)
+        if recording:
+            opening.discard(recording)
         raise LoaderscopeError(f"Cannot start {options.command[0]!r}: {error.strerror}. Check the command.") from error
     relay.follow(job)
     with contextlib.ExitStack() as page:
-        try:
-            recording.start(job.pid, mode="run", memory_limit=options.memory_limit)
-            if options.serve:
-                from loaderscope.ui import background
-
-                say(f"the page is at {page.enter_context(background.serving(node.parent.parent))}")
-        except Exception as error:  # noqa: BLE001 - whatever fails here, the job must not be abandoned
-            say(f"{error} The job runs on.")
+        if recording:
+            _watch(job.pid, recording, options, page)
         code = relay.wait()
-        recording.finish(code)
+        if recording:
+            recording.finish(code)
     relay.restore()
-    causes: list[set[str]] = []
-    # On a thread, so that a stalled file system cannot keep us from exiting.
-    summary = threading.Thread(target=_summarise, args=(node, causes), daemon=True)
-    summary.start()
-    summary.join(None if options.fail_on else _SUMMARY_PATIENCE)
-    return code, next(iter(causes), None)
+    return code
+
+
+def _watch(pid: int, recording: Recording, options: RunOptions, page: contextlib.ExitStack) -> None:
+    try:
+        recording.start(pid, mode="run", memory_limit=options.memory_limit)
+        if options.serve:
+            from loaderscope.ui import background
+
+            say(f"the page is at {page.enter_context(background.serving(recording.node.parent.parent))}")
+    except Exception as error:  # noqa: BLE001 - whatever fails here, the job must not be abandoned
+        say(f"{str(error).rstrip('.')}. The job runs on.")
 
 
 def job_environment(spool: str, fixes: str = "") -> dict[str, str]:
     path = os.pathsep.join(filter(None, [hook.SITE_FOLDER, os.environ.get("PYTHONPATH")]))
     environment = {name: value for name, value in os.environ.items() if name != records.FIX_VARIABLE}
-    environment |= {"PYTHONPATH": path, records.SPOOL_VARIABLE: spool}
+    environment |= {"PYTHONPATH": path, records.SPOOL_VARIABLE: spool, LAUNCHER_VARIABLE: str(os.getpid())}
     return environment | ({records.FIX_VARIABLE: fixes} if fixes else {})
 
 
-def _summarise(node: Path, causes: list[set[str]]) -> None:
-    from loaderscope.cli import summary
+def _close(node: Path, *, patient: bool) -> Closing | None:
+    """On a thread, so that neither a stalled file system nor an error in there changes how we exit."""
+    found: list[Closing] = []
+    thread = threading.Thread(target=_summarise, args=(node, found), daemon=True)
+    with contextlib.suppress(RuntimeError):  # no thread is to be had
+        thread.start()
+        thread.join(None if patient else _SUMMARY_PATIENCE)
+    return next(iter(found), None)
 
+
+def _summarise(node: Path, found: list[Closing]) -> None:
     try:
-        lines, warned, _ = summary.closing(node)
-        causes.append(warned)
-    except LoaderscopeError as error:
+        from loaderscope.cli import summary
+
+        found.append(summary.closing(node))
+        lines = found[0].lines
+    except Exception as error:  # noqa: BLE001 - the top level of this thread
         lines = [f"the run could not be read back. {error}"]
     for line in lines:
         say(line)
-
-
-def say(text: str) -> None:
-    with contextlib.suppress(OSError, ValueError):
-        if sys.stderr is not None:
-            print(f"loaderscope: {printable(text)}", file=sys.stderr, flush=True)

@@ -16,10 +16,16 @@ from rich.table import Table
 from rich.text import Text
 
 from loaderscope.errors import LoaderscopeError
+from loaderscope.store import home
 from loaderscope.words import printable
 
 RunArgument = Annotated[
-    str | None, typer.Argument(metavar="[RUN]", help="A run folder or a listed run's name. Default: the newest run.")
+    str | None,
+    typer.Argument(
+        metavar="[RUN]",
+        help="A run folder or a listed run's name. Default: the newest run.",
+        parser=home.newest_attempt,
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 

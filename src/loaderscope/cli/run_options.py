@@ -67,7 +67,7 @@ def resolve_command(command: list[str]) -> list[str]:
         raise UsageError(f"There is no command to run. {_USAGE}")
     if command[0].endswith(".py"):
         if not os.path.isfile(command[0]):
-            raise LoaderscopeError(f"There is no script {command[0]} in {os.getcwd()}. Check its path.")
+            raise LoaderscopeError(f"There is no script {command[0]}. Check its path, and where you are.")
         return [_python(), *command]
     if shutil.which(command[0]) is None:
         problem = "is not executable" if os.path.exists(command[0]) else "was not found"

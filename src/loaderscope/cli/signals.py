@@ -7,34 +7,48 @@ import os
 import resource
 import signal
 import subprocess
-import sys
+import time
 from types import FrameType
 
-_NAMES = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
-_WITNESS_PATIENCE = 0.1
+from loaderscope.hook.site._loaderscope_signals import RECEIPTS, RELAYED
+
+_WITNESS_PATIENCE = 0.25
+_SAME_KILL_SECONDS = 0.5
+"""A signal that the job got by itself so shortly before us came from the same command."""
+_BUSY_PATIENCE = 2.0
+_ARGUMENTS_FIELD = 45
 
 
 class Relay:
     """The job shares our process group, so that it keeps the terminal.
 
     A signal to the whole group, like Ctrl-C or a scheduler's, has reached the job already; one to us alone has not.
-    Only an idle third member of the group, which dies of the first kind, can tell them apart.
+    An idle third member of the group, which dies of the first kind, tells them apart. A signal to us and the job by
+    their pids passes that witness by, so a Python job also sends a receipt for each that it handles.
     """
 
     def __init__(self) -> None:
         self._job: subprocess.Popen[bytes] | None = None
         self._witness: subprocess.Popen[bytes] | None = None
-        self._early: list[int] = []
+        self._caught: list[tuple[int, float]] = []
         self._relaying = False
-        wanted = (getattr(signal, name) for name in _NAMES)
+        self._received: dict[int, float] = {}
+        """When the job last got each signal from someone else."""
+        self._passed_on: set[int] = set()
+        """Those that we sent, and whose receipt is still to come."""
         # One that is ignored, as under nohup, stays so for the job.
-        self._before = {n: signal.signal(n, self._caught) for n in wanted if signal.getsignal(n) is not signal.SIG_IGN}
+        wanted = [number for number in RELAYED if signal.getsignal(number) is not signal.SIG_IGN]
+        self._before = {number: signal.signal(number, self._catch) for number in wanted}
+        for receipt in RECEIPTS.values():
+            signal.signal(receipt, self._note_receipt)
 
     def follow(self, job: subprocess.Popen[bytes]) -> None:
+        # After the job has inherited it. Ignored, it would make the kernel discard the exit code.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._job = job
         self._call_witness()
-        while self._early:
-            job.send_signal(self._early.pop(0))
+        while self._caught:
+            self._pass_on(job, self._caught.pop(0)[0])
 
     def wait(self) -> int:
         assert self._job is not None
@@ -55,27 +69,44 @@ class Relay:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
+                cwd="/",
             )
 
-    def _caught(self, number: int, frame: FrameType | None) -> None:
-        self._early.append(number)
+    def _catch(self, number: int, frame: FrameType | None) -> None:
+        self._caught.append((number, time.monotonic()))
         if self._job is None or self._relaying:
             return
         self._relaying = True
-        while self._early and self._job.returncode is None:
-            number = self._early.pop(0)
-            if not self._witnessed(number):
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(self._job.pid, number)
+        while self._caught and self._job.returncode is None:
+            number, at = self._caught.pop(0)
+            witnessed = self._witnessed(number)
+            _await_delivery(self._job.pid, number)
+            received = self._received.pop(number, 0) > at - _SAME_KILL_SECONDS
+            if not witnessed and not received:
+                self._pass_on(self._job, number)
         self._relaying = False
+
+    def _pass_on(self, job: subprocess.Popen[bytes], number: int) -> None:
+        self._passed_on.add(number)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(job.pid, number)
+
+    def _note_receipt(self, receipt: int, frame: FrameType | None) -> None:
+        number = next(number for number in RECEIPTS if RECEIPTS[number] == receipt)
+        if number in self._passed_on:
+            self._passed_on.remove(number)
+        else:
+            self._received[number] = time.monotonic()
 
     def _witnessed(self, number: int) -> bool:
         if self._witness is None:
+            time.sleep(_WITNESS_PATIENCE)
             return False
         try:
             code = self._witness.wait(_WITNESS_PATIENCE)
         except subprocess.TimeoutExpired:
-            if not _is_dying(self._witness.pid):
+            # On a busy machine, a process that got a fatal signal can take long to get a core and die.
+            if not _pending_signals(self._witness.pid):
                 return False
             code = self._witness.wait()
         self._witness.communicate()
@@ -83,19 +114,33 @@ class Relay:
         return code == -number
 
 
-def _is_dying(pid: int) -> bool:
-    """On a busy machine, a process that got a fatal signal can take long to get a core and die."""
+def _await_delivery(pid: int, number: int) -> None:
+    """A job that has yet to get a core has sent no receipt."""
+    deadline = time.monotonic() + _BUSY_PATIENCE
+    while _pending_signals(pid) >> (number - 1) & 1 and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def _pending_signals(pid: int) -> int:
     try:
-        with open(f"/proc/{pid}/status") as status:
-            return any(int(line.split()[1], 16) for line in status if line.startswith("ShdPnd"))
+        with open(f"/proc/{pid}/status", "rb") as status:
+            return next((int(line.split()[1], 16) for line in status if line.startswith(b"ShdPnd")), 0)
     except OSError:
-        return False
+        return 0
+
+
+def drop_arguments() -> None:
+    """Take the job's command out of our own command line, so that `pkill -f train.py` finds only the job."""
+    with contextlib.suppress(OSError), open("/proc/self/stat", "rb") as stat:
+        start, end = map(int, stat.read().rpartition(b")")[2].split()[_ARGUMENTS_FIELD : _ARGUMENTS_FIELD + 2])
+        with open("/proc/self/mem", "r+b", buffering=0) as memory:
+            memory.seek(start)
+            memory.write(b"loaderscope\0run"[: end - start - 1].ljust(end - start, b"\0"))
 
 
 def exit_like(code: int) -> int:
     """Die of the job's signal too, so that a shell or scheduler sees what it would have seen."""
     if code < 0:
-        sys.stderr.flush()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if -code != signal.SIGKILL:
             signal.signal(-code, signal.SIG_DFL)

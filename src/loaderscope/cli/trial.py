@@ -11,9 +11,10 @@ import typer
 
 from loaderscope import words
 from loaderscope.cli import output
-from loaderscope.cli.launcher import say
 from loaderscope.cli.run_options import resolve_command
 from loaderscope.errors import LoaderscopeError, UsageError
+from loaderscope.stderr import say
+from loaderscope.store.home import newest_attempt
 
 if TYPE_CHECKING:
     from loaderscope.sandbox.folder import State
@@ -73,7 +74,7 @@ def command(
     elif "--" in sys.argv or len(given) > 1 or (given and given[0].endswith(".py")):
         folder, state = _run(_agreed(routes.for_command(resolve_command(given), asked), yes=yes, stored=False), None)
     else:
-        folder, state = _try_on(routes.subject_of(RunFolder(*given), loader, rank), asked, yes)
+        folder, state = _try_on(routes.subject_of(RunFolder(*map(newest_attempt, given)), loader, rank), asked, yes)
     if state["status"] != "finished":
         problem, *details = (state["error"] or "The trial was cancelled.").splitlines()
         for line in details if len(details) > 1 else ():

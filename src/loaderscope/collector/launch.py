@@ -8,13 +8,13 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from loaderscope import keeper, records
 from loaderscope.collector import spool as spools
 from loaderscope.collector.spool import Spool
 from loaderscope.store import files
+from loaderscope.unpatched import time
 
 _WRITE_PATIENCE = 2.0
 
@@ -82,6 +82,13 @@ class Recording:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._keeper.wait(1)
         return ended
+
+    def leave(self, status: str, patience: float = 5.0) -> None:
+        """The watched script is about to exit. Wait until the run is complete but for the exit code."""
+        deadline = time.monotonic() + patience
+        if spools.tell(self.spool, "finish", code=None, leaving=status):
+            while self._is_collecting(deadline) and not os.path.exists(os.path.join(self.spool, "lingering")):
+                time.sleep(0.005)
 
     def _is_collecting(self, deadline: float) -> bool:
         return self._keeper is not None and spools.is_owned(self.spool) and time.monotonic() < deadline

@@ -88,6 +88,8 @@ class Collector:
                 self._desk.work()
             self._sleep(next_round)
         self._close()
+        if self._finish is not None and "leaving" in self._finish:
+            self._await_exit_code()
 
     def _interval(self) -> float:
         is_young = self._recorder.now() - self._began < _CLOSE_LOOK_SECONDS
@@ -125,7 +127,10 @@ class Collector:
     def _is_over(self) -> bool:
         root = self._processes.root
         if self._finish is not None and self._finish["code"] is None:
-            return True
+            if "leaving" not in self._finish or not self._has_trainers():
+                return True
+            self._finish = None
+            self._linger()
         if self._finish is not None:
             root.exit_code = self._finish["code"]
             self._processes.count(root)
@@ -136,13 +141,27 @@ class Collector:
         awaits_code = self._mode == "run" and self._finish is None and root.exit_code is None
         if awaits_code and self._recorder.now() < root.ended + _LAUNCHER_PATIENCE:
             return False
-        trainers = [each for each in self._processes.live.values() if each.role == "trainer" and not each.goodbye]
-        if not any([self._processes.count(trainer) for trainer in trainers]):  # noqa: C419 - each must be read
+        if not self._has_trainers():
             return True
-        with contextlib.suppress(OSError):  # a trainer has outlived the command; the launcher need not wait
-            Path(self._spool.path, "lingering").touch()
+        self._linger()  # a trainer has outlived the command
         time.sleep(0.1)
         return False
+
+    def _has_trainers(self) -> bool:
+        trainers = [each for each in self._processes.live.values() if each.role == "trainer" and not each.goodbye]
+        return any([self._processes.count(trainer) for trainer in trainers])  # noqa: C419 - each must be read
+
+    def _linger(self) -> None:
+        """Whoever waits for us to end need wait no longer."""
+        with contextlib.suppress(OSError):
+            Path(self._spool.path, "lingering").touch()
+
+    def _await_exit_code(self) -> None:
+        """The run is complete, in case the script's container takes us down with it. If not, we add how it exited."""
+        self._linger()
+        while self._processes.root.ended is None:
+            self._sleep(time.monotonic() + 1)
+        self._record_end()
 
     def _round(self, interval: float) -> None:
         self._rounds += 1
@@ -204,16 +223,20 @@ class Collector:
         self._close_second(last=True)
         with self._attempt("findings"):
             self._judge.consider(last=True)
+        self._record_end()
+
+    def _record_end(self) -> None:
         totals = {"peak_total": self._node.peak_total, "batches": self._job.batches}
         self._recorder.event("end", None, status=self._status(), code=self._processes.root.exit_code, **totals)
         self._recorder.flush(last=True)
 
     def _status(self) -> str:
         root = self._processes.root
+        goodbye = (self._finish or {}).get("leaving", root.goodbye)
         if root.ended is None:
-            return "finished"  # the recording was stopped, and the job runs on
-        if self._mode == "watch" and root.goodbye and root.exit_code in (-signal.SIGTERM, -signal.SIGKILL):
-            return root.goodbye  # it was already exiting; Jupyter does this to a kernel that is slow to unload
+            return "failed" if goodbye == "failed" else "finished"  # it is leaving, or runs on unrecorded
+        if self._mode == "watch" and goodbye and root.exit_code in (-signal.SIGTERM, -signal.SIGKILL):
+            return str(goodbye)  # it was already exiting; Jupyter does this to a kernel that is slow to unload
         if root.exit_code is not None:
             return status_of(root.exit_code)
-        return root.goodbye or "lost"
+        return goodbye or "lost"

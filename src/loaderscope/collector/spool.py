@@ -9,7 +9,6 @@ import os
 import select
 import shutil
 import stat
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from typing import Any
 from loaderscope import records
 from loaderscope.errors import LoaderscopeError
 from loaderscope.store import files, identity
+from loaderscope.unpatched import time
 
 _CAPACITY, _USUAL_CAPACITY = 2**20, 2**16
 _PREFIX = "loaderscope-spool-"

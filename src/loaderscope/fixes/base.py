@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import abc
 import multiprocessing
-import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-from loaderscope import words
 from loaderscope.census.walker import loader_roots
 from loaderscope.fixes.registry import FixSpec
+from loaderscope.stderr import say
 
 
 class NotApplicable(Exception):
@@ -73,4 +72,4 @@ def default_start_method() -> str:
 
 
 def warn(name: str, text: str) -> None:
-    print(words.printable(f"loaderscope: {name}: {text}"), file=sys.stderr, flush=True)
+    say(f"{name}: {text}")

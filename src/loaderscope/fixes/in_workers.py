@@ -11,7 +11,6 @@ import multiprocessing
 import multiprocessing.util
 import os
 import threading
-import time
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +19,7 @@ from loaderscope.census.walker import walk
 from loaderscope.fixes import starting
 from loaderscope.fixes.base import NotApplicable, Target, warn
 from loaderscope.fixes.segment import is_spawning
+from loaderscope.unpatched import time
 
 ATTRIBUTE = "_loaderscope_fixes"
 _MOST_SEARCHED = 3000

@@ -6,20 +6,22 @@ A full pipe drops timing frames, so a stalled or dead collector costs the job no
 from __future__ import annotations
 
 import collections
+import errno
 import itertools
 import json
 import os
 import select
 import threading
-import time
 from typing import Any
 
 from loaderscope import records
 from loaderscope.hook.descriptors import OwnFile
+from loaderscope.unpatched import posix, time
 
 _PART = select.PIPE_BUF - records.FRAME_HEAD.size - records.MESSAGE_BODY.size  # a pipe write is atomic up to here
 _MOST_BACKLOG = 512
 _MOST_HELD = (select.PIPE_BUF - records.FRAME_HEAD.size) // records.BATCH_BODY.size
+_as_json = json.JSONEncoder(separators=(",", ":")).encode
 
 on = False
 spool = ""
@@ -36,7 +38,7 @@ _dropped = 0
 def connect(folder: str) -> None:
     global on, spool, _pipe
     # Opened for reading too, so that a write never raises SIGPIPE.
-    _pipe = OwnFile(os.path.join(folder, records.SPOOL_PIPE), os.O_RDWR | os.O_NONBLOCK)
+    _pipe = OwnFile(f"{folder}/{records.SPOOL_PIPE}", os.O_RDWR | os.O_NONBLOCK)
     on, spool = True, folder
     start_afresh()
 
@@ -50,7 +52,7 @@ def disconnect() -> None:
 
 def start_afresh() -> None:
     global pid, _flushing, _dropped
-    pid, _flushing, _dropped = os.getpid(), threading.RLock(), 0
+    pid, _flushing, _dropped = posix.getpid(), threading.RLock(), 0
     _backlog.clear()
     _held.clear()
 
@@ -91,7 +93,7 @@ def send(kind: str, **fields: Any) -> None:
     """Send a JSON message. While the pipe is full it is kept, up to a bound."""
     if on and len(_backlog) < _MOST_BACKLOG:
         send_held()
-        text = json.dumps({"kind": kind, "at": time.monotonic(), **fields}, separators=(",", ":")).encode()
+        text = _as_json({"kind": kind, "at": time.monotonic(), **fields}).encode()
         number = records.MESSAGE_BODY.pack(next(_numbers) % 2**32)
         for start in range(0, len(text), _PART):
             body = number + text[start : start + _PART]
@@ -115,9 +117,10 @@ def flush() -> bool:
 def _write(frame: bytes) -> bool:
     global on
     try:
-        return on and os.write(_pipe.fileno(), frame) > 0
-    except BlockingIOError:
-        return False
-    except FileNotFoundError:  # the collector has finished and removed the spool
-        on = False
+        return on and posix.write(_pipe.fileno(), frame) > 0
+    except (BlockingIOError, FileNotFoundError) as error:
+        if error.errno is None:  # not the kernel's, so a signal handler's
+            raise
+        if error.errno == errno.ENOENT:  # the collector has finished and removed the spool
+            on = False
         return False

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import errno
-import os
+
+from loaderscope.unpatched import posix
 
 
 class OwnFile:
@@ -14,20 +15,20 @@ class OwnFile:
         self._open()
 
     def _open(self) -> None:
-        descriptor = os.open(self.path, self._flags, 0o600)
+        descriptor = posix.open(self.path, self._flags, 0o600)
         # A job that closed its standard streams expects to get those numbers back.
         taken = []
         while descriptor <= 2:
             taken.append(descriptor)
-            descriptor = os.dup(descriptor)
+            descriptor = posix.dup(descriptor)
         for low in taken:
-            os.close(low)
-        status = os.fstat(descriptor)
+            posix.close(low)
+        status = posix.fstat(descriptor)
         self._descriptor, self._inode, self._device = descriptor, status.st_ino, status.st_dev
 
     def is_open(self) -> bool:
         try:
-            status = os.fstat(self._descriptor)
+            status = posix.fstat(self._descriptor)
         except OSError as error:
             if error.errno != errno.EBADF:
                 raise
@@ -41,5 +42,5 @@ class OwnFile:
 
     def close(self) -> None:
         if self.is_open():
-            os.close(self._descriptor)
+            posix.close(self._descriptor)
         self._descriptor = 2**30

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import os
 import stat
 import zlib
-from time import thread_time
 from typing import Any
 
 from loaderscope.census import inspection, sizes
 from loaderscope.hook import channel
 from loaderscope.hook.guard import guarded
+from loaderscope.unpatched import posix, time
 
 _SECONDS = 0.1
 _MOST_STREAMED, _MOST_INDEXED = 4096, 64
@@ -30,7 +29,7 @@ class Digester:
     def take(self, samples: Any) -> None:
         if self._left <= 0 or self._seconds <= 0:
             return
-        deadline = thread_time() + self._seconds
+        deadline = time.thread_time() + self._seconds
         found = []
         for sample in samples[: self._left] if self._batched and type(samples) is list else [samples]:
             checksum = digest(sample)
@@ -38,20 +37,20 @@ class Digester:
                 self._left = 0
                 return
             found.append(checksum)
-            if thread_time() > deadline:
+            if time.thread_time() > deadline:
                 break
         self._left -= len(found)
         files, self._is_first = _open_files() if self._is_first else [], False
         channel.send("digests", digests=found, files=files)
-        self._seconds = deadline - thread_time()
+        self._seconds = deadline - time.thread_time()
 
 
 def _open_files() -> list[int]:
     """Their inodes. Workers that begin in different files do split the input, even if the files are alike."""
     inodes = []
-    for name in os.listdir("/dev/fd")[:1024] if os.path.isdir("/dev/fd") else ():
+    for name in posix.listdir("/dev/fd")[:1024] if posix.access("/dev/fd", posix.R_OK) else ():
         with contextlib.suppress(FileNotFoundError, PermissionError):
-            status = os.stat(f"/dev/fd/{name}")
+            status = posix.stat(f"/dev/fd/{name}")
             if stat.S_ISREG(status.st_mode) and status.st_size and status.st_nlink:
                 inodes.append(status.st_ino)
     return inodes

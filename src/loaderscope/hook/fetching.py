@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import struct
-import weakref
-from time import monotonic
 from typing import Any
 
 from loaderscope import records
 from loaderscope.hook import channel, digests, guard
+from loaderscope.hook.weak import WeakSet
 from loaderscope.records import GAP
+from loaderscope.unpatched import time
 
 # A trainer that loads this fast by itself skips the record of each start, which would double the hook's cost.
 _HOT_LOOP_SECONDS = 0.001
@@ -18,7 +18,7 @@ _HOT_LOOP_SECONDS = 0.001
 wants_digests = False
 current: tuple[float, Any] | None = None
 """When the fetch in progress began, and its indices."""
-fetchers: weakref.WeakSet[Any] = weakref.WeakSet()
+fetchers: WeakSet[Any] = WeakSet()
 
 
 class Timer:
@@ -33,9 +33,9 @@ class Timer:
     def __call__(self, samples: Any) -> Any:
         if self._digester is not None:
             self._digester.take(samples)
-        started = monotonic()
+        started = time.monotonic()
         batch = self.collate_fn(samples)
-        self.collate = monotonic() - started
+        self.collate = time.monotonic() - started
         return batch
 
     @guard.guarded
@@ -46,7 +46,7 @@ class Timer:
 
     @guard.guarded
     def report_end(self) -> None:
-        body = records.FETCH_END_BODY.pack(monotonic(), self.fetch, self.collate, self._position % 2**32)
+        body = records.FETCH_END_BODY.pack(time.monotonic(), self.fetch, self.collate, self._position % 2**32)
         channel.send_frame(records.FETCH_END_FRAME, body)
         self._position += 1
 
@@ -80,7 +80,7 @@ def time_fetches(fetcher: Any) -> None:
 def _timed(base: Any) -> type:
     def fetch(self: Any, possibly_batched_index: Any) -> Any:
         global current
-        timer, started = self.timer, monotonic()
+        timer, started = self.timer, time.monotonic()
         current = (started, possibly_batched_index)
         timer.reported_start = guard.is_worker or not timer.fetch < _HOT_LOOP_SECONDS
         if timer.reported_start:
@@ -88,7 +88,7 @@ def _timed(base: Any) -> type:
         timer.fetch = timer.collate = GAP
         try:
             batch = base.fetch(self, possibly_batched_index)
-            timer.fetch = monotonic() - started - timer.collate
+            timer.fetch = time.monotonic() - started - timer.collate
             return batch
         finally:
             current = None

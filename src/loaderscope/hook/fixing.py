@@ -10,6 +10,8 @@ from typing import Any
 
 from loaderscope import records
 from loaderscope.hook import guard
+from loaderscope.interruptions import is_from_handler
+from loaderscope.stderr import say
 
 _fixed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -39,8 +41,10 @@ def _wrap_iter(cls: Any) -> None:
                 from loaderscope.fixes import automatic
 
                 automatic.apply_in_place(self, fixes)
-            except Exception as error:  # noqa: BLE001 - the job runs on without the fix
-                print(f"loaderscope: could not apply {fixes}: {error}", file=sys.stderr)
+            except Exception as error:  # the job runs on without the fix
+                if is_from_handler(error):
+                    raise
+                say(f"could not apply {fixes}: {error}")
         return original(self)
 
     cls.__iter__ = __iter__

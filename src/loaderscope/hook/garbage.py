@@ -1,6 +1,6 @@
-"""Keeping our own allocations from setting off a full garbage collection in the job.
+"""Keeping our own allocations from setting off a garbage collection in the job.
 
-One stops the job while it walks the whole heap, and in a fork it copies every page that holds a container.
+A full one stops the job while it walks the whole heap, and in a fork it copies every page that holds a container.
 """
 
 from __future__ import annotations
@@ -22,11 +22,14 @@ def not_collected() -> Iterator[None]:
         yield
         return
     _threshold = threshold
-    gc.set_threshold(0)
     try:
+        gc.set_threshold(0)
         yield
     finally:
-        _restore(threshold)
+        try:
+            _restore(threshold)
+        finally:
+            _restore(threshold)  # a signal handler may have cut the first short
 
 
 def _restore(threshold: int) -> None:

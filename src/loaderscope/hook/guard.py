@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import signal
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import ParamSpec
 
 from loaderscope.census.inspection import is_user_file
 from loaderscope.hook import channel
+from loaderscope.interruptions import is_from_handler
+from loaderscope.stderr import say
 
 Arguments = ParamSpec("Arguments")
 is_worker = False
@@ -42,20 +42,20 @@ def turn_off(reason: str) -> None:
     """The collector prints the warning, once for all processes."""
     try:
         channel.send("off", why=reason[:500])
-    except OSError:
-        with contextlib.suppress(OSError, ValueError):
-            if not is_worker:
-                print(f"loaderscope: the hook is off ({reason}). The job runs on.", file=sys.stderr)
+    except OSError as error:
+        if is_from_handler(error):
+            raise
+        if not is_worker:
+            say(f"the hook is off ({reason}). The job runs on.")
     channel.on = False
 
 
+def script_has_failed() -> bool:
+    """Whether it is ending with an exception that nothing caught."""
+    is_interactive = hasattr(sys, "ps1") or "ipykernel" in sys.modules
+    return hasattr(sys, "last_value") and not is_interactive
+
+
 def _belongs_to_job(error: BaseException) -> bool:
-    """A signal handler can raise in the middle of our code, as torch's does when a worker dies."""
-    handlers = {_code_of(signal.getsignal(number)) for number in signal.valid_signals()}
-    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return any(code in handlers or (is_user_file(code.co_filename) and code.co_filename[:1] != "<") for code in codes)
-
-
-def _code_of(handler: Any) -> object:
-    handler = getattr(handler, "func", handler)
-    return getattr(handler, "__code__", None) or getattr(type(handler).__call__, "__code__", None)
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return is_from_handler(error) or any(is_user_file(file) and file[:1] != "<" for file in files)

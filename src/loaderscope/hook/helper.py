@@ -14,7 +14,7 @@ import select
 import signal
 import sys
 import threading
-import time
+from threading import get_ident
 from types import ModuleType
 from typing import Any
 
@@ -22,10 +22,13 @@ from loaderscope import records
 from loaderscope.errors import LoaderscopeError
 from loaderscope.hook import channel, garbage, guard, tracebacks
 from loaderscope.hook.descriptors import OwnFile
+from loaderscope.interruptions import suppress, wait_before_forks
+from loaderscope.unpatched import open, posix, time
 
 _REPLY_PATIENCE = 10.0
 _START_PATIENCE = 1.0
 _EXIT_PATIENCE = 0.5
+_from_json = json.JSONDecoder().decode
 
 threads: set[int] = set()
 """Our own threads, which stacks leave out."""
@@ -37,29 +40,26 @@ _importing = threading.RLock()
 
 def start(role: str, **identity: Any) -> None:
     global _pipe, stopping
-    path = os.path.join(channel.spool, records.request_pipe(channel.pid))
+    path = f"{channel.spool}/{records.request_pipe(channel.pid)}"
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
     channel.send("hello", role=role, executable=sys.executable, gpus=gpus, **_starting_figures(), **identity)
-    try:
-        with contextlib.suppress(FileExistsError):
-            os.mkfifo(path, 0o600)
+    with suppress(OSError, RuntimeError):  # a full or removed spool, or no thread to be had
+        with suppress(FileExistsError):
+            posix.mkfifo(path, 0o600)
         _pipe, stopping = OwnFile(path, os.O_RDWR | os.O_NONBLOCK), threading.Event()
         listening = threading.Event()
         start_thread(_serve, _pipe, stopping, tracebacks.arm(crashes=role == "worker"), listening)
         # A first fetch that never lets go of the GIL would otherwise keep the thread from announcing itself.
         listening.wait(_START_PATIENCE)
-    except (OSError, RuntimeError) as error:  # a full or removed spool, or no thread to be had
-        if isinstance(error, OSError) and error.errno is None:
-            raise
 
 
 def _starting_figures() -> dict[str, int]:
     """Read here, because a worker can grow a lot before the collector first sees it."""
     figures = {}
-    with contextlib.suppress(FileNotFoundError, PermissionError):
+    with suppress(FileNotFoundError, PermissionError):
         with open("/proc/self/statm", "rb") as file:
             _, resident, shared, *_ = map(int, file.read().split())
-        figures["anonymous"] = (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+        figures["anonymous"] = (resident - shared) * posix.sysconf("SC_PAGE_SIZE")
         with open("/proc/self/io", "rb") as file:
             figures["read"] = int(file.read().split()[1])
     return figures
@@ -71,10 +71,10 @@ def stop() -> None:
     if _pipe is not None:
         pipe, _pipe = _pipe, None
         stopping.set()
-        with contextlib.suppress(OSError):
-            os.write(pipe.fileno(), b"\n")
+        with suppress(OSError):
+            posix.write(pipe.fileno(), b"\n")
         deadline = time.monotonic() + _EXIT_PATIENCE
-        while threads - {threading.get_ident()} and time.monotonic() < deadline:
+        while threads - {get_ident()} and time.monotonic() < deadline:
             time.sleep(0.0005)
         pipe.close()
 
@@ -83,14 +83,15 @@ def start_thread(function: Any, *arguments: Any) -> None:
     """A thread that `threading` does not list, and that takes none of the job's signals."""
 
     def run() -> None:
-        threads.add(threading.get_ident())
+        threads.add(get_ident())
         try:
             function(*arguments)
         finally:
-            threads.discard(threading.get_ident())
+            threads.discard(get_ident())
 
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [])
     try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # a handler can raise just after it
         _thread.start_new_thread(run, ())
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
@@ -104,7 +105,7 @@ def import_safely(name: str) -> ModuleType:
 
 def _serve(pipe: OwnFile, stopped: threading.Event, stack_signal: int | None, listening: threading.Event) -> None:
     unread = b""
-    with contextlib.suppress(OSError, RuntimeError):
+    with suppress(OSError, RuntimeError):
         # The collector aims the signal at this thread, so that no call of the job's is interrupted.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [stack_signal] if stack_signal else [])
         channel.send("listening", signal=stack_signal, thread=threading.get_native_id())
@@ -116,8 +117,8 @@ def _serve(pipe: OwnFile, stopped: threading.Event, stack_signal: int | None, li
             has_request = poller.poll(5000 if guard.is_worker else 500)
             channel.send_held()
             if has_request and not stopped.is_set():
-                with contextlib.suppress(BlockingIOError):
-                    *lines, unread = (unread + os.read(pipe.fileno(), 65536)).split(b"\n")
+                with suppress(BlockingIOError):
+                    *lines, unread = (unread + posix.read(pipe.fileno(), 65536)).split(b"\n")
                     for line in filter(None, lines):
                         start_thread(_answer, line)
 
@@ -125,7 +126,7 @@ def _serve(pipe: OwnFile, stopped: threading.Event, stack_signal: int | None, li
 def _answer(line: bytes) -> None:
     ticket = None
     try:
-        request = json.loads(line)
+        request = _from_json(line.decode())
         ticket, name = request["ticket"], request["action"]
         if not name.isidentifier():
             raise LoaderscopeError(f"{name!r} is not a request. Use the same loaderscope version as the job.")
@@ -133,26 +134,23 @@ def _answer(line: bytes) -> None:
         channel.send("reply", ticket=ticket, reply=reply)
     except Exception as error:  # noqa: BLE001 - a failed request is the asker's problem, never the job's
         why = str(error) if isinstance(error, LoaderscopeError) else f"The request failed inside the job: {error!r}"
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             channel.send("reply", ticket=ticket, reply={"error": why})
     deadline = time.monotonic() + _REPLY_PATIENCE
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         while not channel.flush() and time.monotonic() < deadline and not stopping.wait(0.05):
             pass
 
 
-def _before_fork() -> None:
-    if _importing.acquire(timeout=2):
-        _importing.release()
-
-
 def _after_fork() -> None:
-    global _pipe, _importing, stopping
+    global _pipe, stopping
     threads.clear()
     if _pipe is not None:
         _pipe.close()
-    _pipe, _importing, stopping = None, threading.RLock(), threading.Event()
+    _pipe = None
+    stopping = threading.Event()
     tracebacks.disarm()
 
 
-os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+wait_before_forks(_importing, 2.0)
+os.register_at_fork(after_in_child=_after_fork)

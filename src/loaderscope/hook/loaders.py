@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import multiprocessing
 import os
@@ -56,7 +57,8 @@ def recognise(loader: Any) -> Known:
     key = (site, id(dataset))
     if key not in _known:
         try:
-            watcher: object = weakref.ref(dataset, lambda _: _known.pop(key, None))
+            # Not a lambda, in which Python would drop the exception of a signal handler.
+            watcher: object = weakref.ref(dataset, functools.partial(_known.pop, key))
         except TypeError:  # a plain list
             watcher = None
         framework = framework or origins.current(loader).framework

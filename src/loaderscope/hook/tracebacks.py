@@ -10,6 +10,7 @@ import sys
 from loaderscope import records
 from loaderscope.hook import channel
 from loaderscope.hook.descriptors import OwnFile
+from loaderscope.unpatched import open
 
 _file: OwnFile | None = None
 _signal: int | None = None
@@ -20,7 +21,7 @@ def arm(crashes: bool) -> int | None:
     """Returns the signal that now dumps this process's stacks, if a free one was found."""
     global _file, _signal, _catches_crashes
     disarm()
-    path = os.path.join(channel.spool, records.traceback_file(channel.pid))
+    path = f"{channel.spool}/{records.traceback_file(channel.pid)}"
     _file = OwnFile(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     _signal = _free_signal()
     if _signal is not None:
@@ -54,8 +55,8 @@ def _take_over_from_jupyter() -> None:
 
 def _free_signal() -> int | None:
     try:
-        with open("/proc/self/status") as file:
-            masks = [int(line.split()[1], 16) for line in file if line.startswith(("SigCgt", "SigIgn"))]
+        with open("/proc/self/status", "rb") as file:
+            masks = [int(line.split()[1], 16) for line in file if line.startswith((b"SigCgt", b"SigIgn"))]
     except FileNotFoundError:
         return None
     candidates = range(signal.SIGRTMAX - 5, signal.SIGRTMAX - 12, -1)

@@ -9,8 +9,10 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
+from loaderscope import words
 from loaderscope.errors import LoaderscopeError
 from loaderscope.hook import helper, trainer
 
@@ -26,6 +28,7 @@ _switching = threading.RLock()
 @contextlib.contextmanager
 def tracking(descriptor: int, *, native: bool, python_allocators: bool) -> Iterator[None]:
     global _tracker
+    _refuse_if_misnamed()
     memray = _import_memray()
     with _switching:
         _refuse_if_profiled()
@@ -69,6 +72,18 @@ def _import_memray() -> Any:
             f"The job cannot import memray ({error}). Install it with `{sys.executable} -m pip install memray`."
         ) from error
     return memray
+
+
+def _refuse_if_misnamed() -> None:
+    """memray fails to start in code whose path is not UTF-8, and later gives its allocations to the caller."""
+    for module in list(sys.modules.values()):
+        if not issubclass(type(module), ModuleType):
+            continue
+        file = object.__getattribute__(module, "__dict__").get("__file__")  # `getattr` would load a lazy module
+        if type(file) is str and words.encodable(file) != file:
+            raise LoaderscopeError(
+                f"memray cannot capture code whose path is not UTF-8: {words.encodable(file)}. Rename it."
+            )
 
 
 def _refuse_if_profiled() -> None:

@@ -1,24 +1,24 @@
-"""Timing the loop's side of a loader: each epoch's start, each wait, and how its workers ended."""
+"""Timing the loop's side of a loader: each epoch's start and each wait."""
 
 from __future__ import annotations
 
+import atexit
 import multiprocessing
 import multiprocessing.util
-import os
 import sys
-import threading
-import weakref
 from collections.abc import Callable
-from time import monotonic, thread_time
+from threading import get_ident
 from typing import Any
 
 from loaderscope import records
 from loaderscope.census import inspection
 from loaderscope.census.survey import survey
 from loaderscope.census.walker import loader_roots
-from loaderscope.hook import channel, guard, helper, loaders
+from loaderscope.hook import channel, exits, garbage, guard, helper, loaders
 from loaderscope.hook.guard import guarded
+from loaderscope.hook.weak import WeakSet
 from loaderscope.records import GAP, TICKET
+from loaderscope.unpatched import time
 
 ATTRIBUTE = "_loaderscope"
 _CENSUS_SECONDS = 0.08
@@ -30,7 +30,7 @@ before_epoch: list[Callable[[Any, int], None]] = []
 at_next_batch: list[Callable[[], None]] = []
 """Each is called once, on the loop's own thread, before the next batch is asked for."""
 
-iterations: weakref.WeakSet[Iteration] = weakref.WeakSet()
+iterations: WeakSet[Iteration] = WeakSet()
 _began = 0.0
 _census_spent = 0.0
 
@@ -40,9 +40,10 @@ class Iteration:
 
     def __init__(self, loader: Any, known: loaders.Known) -> None:
         self._recipe = loaders.recipe_for(loader, known)
-        self.number, self.thread, self._pid = known.number, threading.get_ident(), os.getpid()
+        self.number = known.number
+        self.thread = get_ident()
         self.workers: list[Any] = []
-        self.waiting_since: float | None = monotonic()
+        self.waiting_since: float | None = time.monotonic()
         self.profiler: type = type(sys.getprofile())
         """memray would end a profiler of the job's own, so a capture is refused while one runs."""
         self.announced = False
@@ -54,6 +55,7 @@ class Iteration:
         self.workers = list(getattr(iterator, "_workers", ()))
         self.announced, self.waiting_since, self._returned = True, None, GAP
         if new_workers and self.workers:
+            exits.follow(self.workers)
             # A thread that poses as a process, as in MONAI, has a made-up pid and no `_popen`.
             pids = [process.pid if hasattr(process, "_popen") else None for process in self.workers]
             channel.send("workers", loader=self.number, pids=pids)
@@ -71,15 +73,15 @@ class Iteration:
                     channel.send("samples", loader=self.number, samples=loaders.epoch_samples(iterator))
                 task = iterator._task_info.get(iterator._rcvd_idx)
                 self._worker = task[0] if task and getattr(iterator, "_in_order", True) else -1
-            self.thread, self.profiler = threading.get_ident(), type(sys.getprofile())
+            self.thread, self.profiler = get_ident(), type(sys.getprofile())
             inspection.note_tracing()
-            self.waiting_since = monotonic()
+            self.waiting_since = time.monotonic()
         except Exception as error:  # noqa: BLE001 - the guard
             guard.caught(error)
 
     def received(self, iterator: Any) -> None:
         try:
-            now, asked, self.waiting_since = monotonic(), self.waiting_since, None
+            now, asked, self.waiting_since = time.monotonic(), self.waiting_since, None
             if asked is None:
                 return
             timer = None if self.workers else getattr(iterator.__dict__.get("_dataset_fetcher"), "timer", None)
@@ -96,32 +98,11 @@ class Iteration:
         self.waiting_since = None
         channel.send("stopped", loader=self.number)
 
-    @guarded
-    def report_the_rest(self) -> None:
-        if self._pid == os.getpid():
-            channel.send_held()
-            if codes := self.exit_codes():
-                channel.send("exits", codes=codes)
 
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        # At shutdown this module's globals may be gone, and a signal handler may have cut `__init__` short.
-        if not is_finalizing() and "_returned" in self.__dict__:
-            self.report_the_rest()
-
-    def exit_codes(self) -> dict[int, int]:
-        """Of the workers that have ended. None is reaped here, since torch's own checks depend on that."""
-        codes = {}
-        for popen in filter(None, (getattr(process, "_popen", None) for process in self.workers)):
-            code = popen.returncode
-            if code is None and popen.method != "forkserver" and hasattr(os, "waitid"):
-                try:
-                    ended = os.waitid(os.P_PID, popen.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-                except ChildProcessError:
-                    ended = None
-                code = ended and (ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status)
-            if code is not None:
-                codes[popen.pid] = code
-        return codes
+@guarded
+def report_the_rest() -> None:
+    channel.send_held()
+    exits.report()
 
 
 def forget() -> None:
@@ -129,6 +110,7 @@ def forget() -> None:
     for iteration in list(iterations):
         iteration.workers = []
     iterations.clear()
+    exits.forget()
     at_next_batch.clear()
     _began = _census_spent = 0.0
 
@@ -140,8 +122,14 @@ def begin(iterator: Any, loader: Any) -> None:
     known = loaders.recognise(loader)
     for callback in list(before_epoch):
         callback(loader, known.number)
+    with garbage.not_collected():
+        _begin(iterator, loader, known)
+
+
+def _begin(iterator: Any, loader: Any, known: loaders.Known) -> None:
     if not _began:
         _say_hello()
+    exits.report()
     description = loaders.describe(loader, iterator, known)
     changed, known.description = description != known.description, description
     if changed:
@@ -162,7 +150,7 @@ def resume(iterator: Any) -> None:
     """Persistent workers are about to be asked for another epoch. That waits for each of them."""
     iteration = iterator.__dict__.get(ATTRIBUTE)
     if iteration in iterations and iteration.announced:
-        iteration.waiting_since = monotonic()
+        iteration.waiting_since = time.monotonic()
         channel.send("epoch", loader=iteration.number, new_workers=False)
 
 
@@ -178,29 +166,33 @@ def restart(iterator: Any, loader: Any) -> None:
 def _take_census(loader: Any, known: loaders.Known, force: bool) -> None:
     """Before the fork, where touching the objects copies nothing. All of them share a small budget of time."""
     global _census_spent
-    now, started = monotonic(), thread_time()
+    now, started = time.monotonic(), time.thread_time()
     if (force or now - known.surveyed_at > 60) and _census_spent < 0.5 + _CENSUS_SHARE * (now - _began):
         known.surveyed_at = now
         found = survey(loader_roots(loader), seconds=_CENSUS_SECONDS, entries=256, most=20_000, growth=False)
         channel.send("census", loader=known.number, **found)
-        _census_spent += thread_time() - started
+        _census_spent += time.thread_time() - started
 
 
 def _say_hello() -> None:
     global _began
-    _began = monotonic()
+    _began = time.monotonic()
+    # Either runs before the workers are ended. In a rank that multiprocessing started, atexit may never run.
+    if multiprocessing.parent_process() is None:
+        atexit.register(_say_goodbye, channel.pid)
+    else:
+        multiprocessing.util.Finalize(None, _say_goodbye, [channel.pid], exitpriority=100)
     helper.start("trainer")
-    # Unlike atexit, this also runs in a rank that multiprocessing started, and before its workers are ended.
-    multiprocessing.util.Finalize(None, _say_goodbye, exitpriority=100)
 
 
 @guarded
-def _say_goodbye() -> None:
+def _say_goodbye(pid: int) -> None:
+    if pid != channel.pid:  # a fork has inherited this call
+        return
     for iteration in list(iterations):
         for process in iteration.workers:
             if getattr(getattr(process, "_popen", None), "method", None) == "forkserver":
                 process.is_alive()  # collects the exit code from the server
-        iteration.report_the_rest()
-    interactive = hasattr(sys, "ps1") or "ipykernel" in sys.modules
-    channel.send("goodbye", failed=hasattr(sys, "last_value") and not interactive)
+    report_the_rest()
+    channel.send("goodbye", failed=guard.script_has_failed())
     helper.stop()

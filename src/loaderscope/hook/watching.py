@@ -2,51 +2,94 @@
 
 from __future__ import annotations
 
+import multiprocessing.util
 import os
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from loaderscope import records
-from loaderscope.collector import jobs, spool
+from loaderscope.collector import opening, spool
 from loaderscope.collector.launch import Recording
 from loaderscope.collector.recorder import disk_cap
-from loaderscope.errors import LoaderscopeError
-from loaderscope.hook import channel, patches, trainer
+from loaderscope.hook import channel, guard, patches, trainer
 from loaderscope.hook.site import _loaderscope_boot
-from loaderscope.store import creation
+from loaderscope.interruptions import is_from_handler
+from loaderscope.stderr import say
+from loaderscope.unpatched import posix
 
-_own: tuple[int, Recording] | None = None
+_AFTER_CHILDREN = -1
+"""multiprocessing runs a finaliser of this priority once it has waited for the script's processes."""
 
 
-def start(out: str | os.PathLike[str] | None, memory_limit: int | None) -> Path:
+class Unwatched(NamedTuple):
+    why: str
+
+
+class _Own(NamedTuple):
+    pid: int
+    out: Path | None
+    """As it was asked for. The run may be an attempt inside it."""
+    recording: Recording
+    at_exit: multiprocessing.util.Finalize[None]
+
+
+_own: _Own | None = None
+
+
+def start(out: str | os.PathLike[str] | None, memory_limit: int | None) -> Path | Unwatched:
     """Returns the run folder. A process that is watched already, or whose parent is, stays in that run."""
-    global _own
+    disk_cap()
+    try:
+        return _join(out) or _start(out, memory_limit)
+    except Exception as error:
+        if is_from_handler(error):
+            raise
+        warning = opening.unwatched_warning(error)
+    if os.environ.get(records.SPOOL_VARIABLE) != opening.NO_SPOOL:
+        os.environ[records.SPOOL_VARIABLE] = opening.NO_SPOOL
+        say(warning)
+    return Unwatched(warning.replace("the", "The", 1))
+
+
+def _join(out: str | os.PathLike[str] | None) -> Path | None:
     current = os.environ.get(records.SPOOL_VARIABLE, "")
     node = spool.node_of(current) if current else None
-    is_mine = _own is not None and _own[0] == os.getpid()
-    if node is not None and (
-        not is_mine or out is None or Path(out).expanduser().resolve() == node.parent.parent.resolve()
-    ):
-        _arm(current)
-        return node.parent.parent
-    disk_cap()
-    command = [sys.executable, *sys.orig_argv[1:]]
-    job = jobs.job_name(command, os.environ, joins=out is not None)
-    node = creation.create_node(out, command, mode="watch", environment=os.environ, directory=os.getcwd(), job=job)
+    if node is None:
+        return None
+    if (own := _mine()) and out is not None and _resolved(out) not in (own.out, _resolved(node.parent.parent)):
+        return None
+    _arm(current)
+    return node.parent.parent
+
+
+def _start(out: str | os.PathLike[str] | None, memory_limit: int | None) -> Path:
+    global _own
     stop()
-    recording = Recording(node)
+    recording = opening.open_recording(out, [sys.executable, *sys.orig_argv[1:]], mode="watch")
     try:
-        recording.start(os.getpid(), mode="watch", memory_limit=memory_limit)
-    except OSError as error:
-        recording.finish(None)
-        raise LoaderscopeError(
-            f"Cannot start the collector: {error.strerror}. Free some memory or processes."
-        ) from error
+        recording.start(posix.getpid(), mode="watch", memory_limit=memory_limit)
+    except BaseException:
+        opening.discard(recording)
+        raise
     recording.release()
-    _own = (os.getpid(), recording)
+    at_exit = multiprocessing.util.Finalize(None, _leave, [recording], exitpriority=_AFTER_CHILDREN)
+    _own = _Own(posix.getpid(), None if out is None else _resolved(out), recording, at_exit)
     os.environ[records.SPOOL_VARIABLE] = recording.spool
     _arm(recording.spool)
-    return node.parent.parent
+    return recording.node.parent.parent
+
+
+def _resolved(path: str | os.PathLike[str]) -> Path:
+    try:
+        return Path(path).expanduser().resolve()
+    except (FileNotFoundError, RuntimeError):  # there is no working directory, or no home
+        return Path(path)
+
+
+def _mine() -> _Own | None:
+    """Not in a fork of the process that started it."""
+    return _own if _own is not None and _own.pid == posix.getpid() else None
 
 
 def _arm(folder: str) -> None:
@@ -57,15 +100,16 @@ def _arm(folder: str) -> None:
 def stop(run: Path | None = None) -> None:
     """End the recording that this process started, if it is of `run`. The job goes on."""
     global _own
-    if (
-        _own is not None
-        and _own[0] == os.getpid()
-        and (run is None or run.resolve() == _own[1].node.parent.parent.resolve())
-    ):
-        recording, _own = _own[1], None
-        for iteration in list(trainer.iterations):
-            iteration.report_the_rest()
+    if (own := _mine()) and (run is None or run.resolve() == own.recording.node.parent.parent.resolve()):
+        _own = None
+        own.at_exit.cancel()
+        trainer.report_the_rest()
         channel.flush()
         patches.uninstall()
         os.environ.pop(records.SPOOL_VARIABLE, None)
-        recording.finish(None)
+        own.recording.finish(None)
+
+
+def _leave(recording: Recording) -> None:
+    """Have the run completed before the script ends, since its container may take the collector down with it."""
+    recording.leave("failed" if guard.script_has_failed() else "finished")

@@ -6,13 +6,16 @@ import contextlib
 import itertools
 import os
 import re
-import time
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from loaderscope import words
 from loaderscope.errors import LoaderscopeError
 from loaderscope.records import FORMAT
 from loaderscope.store import files, home, private, secrets
+from loaderscope.store.reader import RunFolder
+from loaderscope.unpatched import time
 
 ACROSS_HOSTS = "hosts-"
 """Begins the name of a job that shows no sign of being distributed. On the same host, that is another job."""
@@ -29,18 +32,18 @@ def create_node(
     job: str | None = None,
     listed: bool = True,
 ) -> Path:
-    """Make this node's folder in a run, and return it. Nothing that exists is overwritten.
+    """Make this node's folder in a run, and return it. An `out` that has been used gets a new attempt inside it.
 
     `job` names a job that spans nodes: its nodes join one run. `listed` links an `out` folder from the home folder.
     """
-    run = Path(out).expanduser().absolute() if out is not None else home.runs_home()
+    place = home.runs_home() if out is None else home.absolute(out)
+    node = None
     try:
-        if out is None:
-            run = _place_in_home(_stem(command, environment), job)
-        created = _claim(run, job)
+        candidates = _places_in_home(_stem(command, environment), job) if out is None else _attempts(place)
+        run, created = _claim_first(candidates, job)
         node = _fresh_folder(run / "nodes", _safe_name(os.uname().nodename))
         info = {
-            "host": os.uname().nodename,
+            "host": words.encodable(os.uname().nodename),
             "started": time.time(),
             "mode": mode,
             **private.describe(command, directory, environment, keep=listed),
@@ -48,55 +51,86 @@ def create_node(
         }
         files.write_object(node / "node.json", info)
     except OSError as error:
+        if node is not None:
+            remove_node(node)
         raise LoaderscopeError(
-            f"Cannot write a run to {run}: {error.strerror}. Name a writable folder with --out or LOADERSCOPE_DIR."
+            f"Cannot write a run to {place}: {error.strerror}. Name a writable folder with --out or LOADERSCOPE_DIR."
         ) from error
-    if created and listed and run.resolve().parent != home.runs_home().resolve():
+    if created and listed:
         _link_from_home(run)
     return node
 
 
-def _claim(run: Path, job: str | None) -> bool:
-    """Start the run, or check that it may be joined. True when this call started it."""
-    run.parent.mkdir(parents=True, exist_ok=True)
-    run.mkdir(mode=0o700, exist_ok=True)
-    if not os.listdir(run):
-        # Of nodes that start together, only one makes this folder, also on NFS.
-        with contextlib.suppress(FileExistsError):
-            (run / "nodes").mkdir(mode=0o700)
-            files.write_object(run / home.RUN_FILE, {"format": FORMAT, "created": time.time(), "job": job})
-            return True
-    deadline = time.monotonic() + _JOIN_PATIENCE
-    while job and (run / "nodes").is_dir() and not home.is_run(run) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    if not home.is_run(run):
-        raise LoaderscopeError(f"{run} is not empty and is not a run. Record in a new or empty folder.")
-    if not _can_join(run, job):
-        whose = " of another job" if (files.read_object(run, home.RUN_FILE) or {}).get("job") != job else ""
-        is_distributed = whose and job and not job.startswith(ACROSS_HOSTS)
-        hint = " Nodes of one job must name the same script and rendezvous." if is_distributed else ""
-        raise LoaderscopeError(f"{run} already holds a run{whose}. Record in a new folder, or delete this one.{hint}")
-    return False
+def remove_node(node: Path) -> None:
+    """Take back a node in which nothing was recorded, and its run if it has no other."""
+    shutil.rmtree(node, ignore_errors=True)
+    _remove_if_unused(node.parent.parent)
 
 
-def _can_join(run: Path, job: str | None) -> bool:
-    if job is None or (files.read_object(run, home.RUN_FILE) or {}).get("job") != job:
-        return False
-    nodes = files.entries(run / "nodes", folders=True)
-    hosts = [(files.read_object(run, "nodes", node, "node.json") or {}).get("host") for node in nodes]
-    if job.startswith(ACROSS_HOSTS) and os.uname().nodename in hosts:
-        return False
-    return not nodes or not all((run / "nodes" / node / "exit.json").exists() for node in nodes)
+def _remove_if_unused(run: Path) -> None:
+    with contextlib.suppress(OSError):
+        (run / "nodes").rmdir()
+        (run / home.RUN_FILE).unlink(missing_ok=True)
 
 
-def _place_in_home(stem: str, job: str | None) -> Path:
+def _attempts(out: Path) -> Iterator[Path]:
+    """Those that exist, since this node may belong to one, and then later ones."""
+    numbers = home.attempt_numbers(out)
+    if not numbers or home.is_run(out):
+        numbers.insert(0, 1)
+    for number in itertools.chain(numbers, itertools.count(numbers[-1] + 1)):
+        yield home.attempt_folder(out, number)
+
+
+def _places_in_home(stem: str, job: str | None) -> Iterator[Path]:
     folder = home.runs_home()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if job is None:
-        return _fresh_folder(folder, f"{stem}-{time.strftime('%m%d-%H%M%S')}")
-    # Every node must arrive at the same name without talking to the others.
-    candidates = (folder / name for name in _numbered(f"{stem}-{_safe_name(job)}"))
-    return next(run for run in candidates if not home.is_run(run) or _can_join(run, job))
+    # Every node of a job must arrive at the same name without talking to the others.
+    suffix = time.strftime("%m%d-%H%M%S") if job is None else _safe_name(job)
+    return (folder / name for name in _numbered(f"{stem}-{suffix}"))
+
+
+def _claim_first(candidates: Iterator[Path], job: str | None) -> tuple[Path, bool]:
+    """The first that can be started or joined, and whether this call started it."""
+    while True:
+        run = next(candidates)
+        if _start(run, job):
+            return run, True
+        if job is not None and _can_join(run, job):
+            return run, False
+
+
+def _start(run: Path, job: str | None) -> bool:
+    run.parent.mkdir(parents=True, exist_ok=True)
+    run.mkdir(mode=0o700, exist_ok=True)
+    if os.listdir(run):
+        return False
+    try:
+        (run / "nodes").mkdir(mode=0o700)  # of nodes that start together only one makes this, also on NFS
+    except FileExistsError:
+        return False
+    try:
+        files.write_object(run / home.RUN_FILE, {"format": FORMAT, "created": time.time(), "job": job})
+    except OSError:
+        _remove_if_unused(run)
+        raise
+    return True
+
+
+def _can_join(run: Path, job: str) -> bool:
+    """Only a run of the same job that is still going. After a requeue or a restart, it is over."""
+    deadline = time.monotonic() + _JOIN_PATIENCE
+    while (run / "nodes").is_dir() and not home.is_run(run) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    if (files.read_object(run, home.RUN_FILE) or {}).get("job") != job:
+        return False
+    try:
+        nodes = RunFolder(run).nodes
+    except LoaderscopeError:
+        return False
+    if job.startswith(ACROSS_HOSTS) and words.encodable(os.uname().nodename) in [node.host for node in nodes]:
+        return False
+    return not nodes or any(node.status == "running" and not (node.path / "exit.json").exists() for node in nodes)
 
 
 def _numbered(name: str) -> itertools.chain[str]:
@@ -112,9 +146,11 @@ def _fresh_folder(parent: Path, name: str) -> Path:
 
 
 def _link_from_home(run: Path) -> None:
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, LoaderscopeError):
+        if run.resolve().parent == home.runs_home().resolve():
+            return
         home.runs_home().mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name in _numbered(run.name):
+        for name in _numbered(home.name_of(run)):
             link = home.runs_home() / name
             if link.is_symlink() and (not link.exists() or link.resolve() == run.resolve()):
                 link.unlink()

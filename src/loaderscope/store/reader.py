@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from loaderscope.errors import LoaderscopeError
 from loaderscope.records import FORMAT, NODE, Event, Table
 from loaderscope.store import files, home, identity, secrets, shapes, unfiltered
 from loaderscope.store.writer import EVENTS_FILE
+from loaderscope.unpatched import time
 
 if TYPE_CHECKING:
     from loaderscope.store.tables import Rows
@@ -174,7 +174,7 @@ class RunFolder:
     def __init__(self, name: str | os.PathLike[str] | None = None) -> None:
         """Open a run folder, a listed run by name, or the newest run."""
         self.path = home.find_run(name)
-        self.name = self.path.name
+        self.name = home.name_of(self.path)
         header = files.read_object(self.path, home.RUN_FILE) or {}
         version = header.get("format")
         if shapes.whole(version) and version > FORMAT:  # type: ignore[operator]
@@ -214,7 +214,7 @@ class RunFolder:
     @property
     def argument(self) -> str:
         """What names this run on a command line."""
-        return shlex.quote(self.name if self.path.parent == home.runs_home().resolve() else str(self.path))
+        return shlex.quote(home.argument_for(self.path))
 
     @property
     def command(self) -> str:

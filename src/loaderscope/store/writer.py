@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from loaderscope import records
+from loaderscope import records, words
 from loaderscope.records import GAP, SUMMARY_SECONDS, Event, Table
 from loaderscope.store import files
 
@@ -151,7 +151,7 @@ class NodeWriter:
         self._tables[table.name].add(row)
 
     def event(self, event: Event) -> None:
-        self._events.add(json.dumps(event, separators=(",", ":")).encode() + b"\n")
+        self._events.add(words.encodable(json.dumps(event, separators=(",", ":"), ensure_ascii=False)).encode() + b"\n")
 
     @property
     def event_bytes(self) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 
 import panel as pn
 
+from loaderscope.errors import LoaderscopeError
 from loaderscope.store import home
 from loaderscope.ui import access
 from loaderscope.ui.page import Page, argument
@@ -31,7 +32,7 @@ def page(arguments: Sequence[str]) -> Any:
 
 def _run(name: str) -> Path:
     """One that is no run yet is passed on as it is: the page says so, and shows it once it is."""
-    given = Path(name).expanduser()
-    return (
-        home.runs_home() / given if not home.is_run(given) and home.is_run(home.runs_home() / given) else given
-    ).resolve()
+    try:
+        return home.find_run(home.newest_attempt(name))
+    except LoaderscopeError:
+        return Path(name).expanduser().resolve()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from typing import Any
 
@@ -14,7 +13,7 @@ from loaderscope.records import UNSENT_BATCHES
 
 def answer() -> dict[str, Any]:
     # Every object touched after a fork copies its page, so the sample is small, and the same each time.
-    with garbage.not_collected() if guard.is_worker else contextlib.nullcontext():
+    with garbage.not_collected():
         return survey(_roots(), seconds=0.1, entries=12, most=1500 if guard.is_worker else 20_000, growth=True)
 
 

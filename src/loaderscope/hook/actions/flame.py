@@ -11,7 +11,6 @@ import ctypes
 import json
 import linecache
 import os
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +18,7 @@ from loaderscope.census.inspection import shown_file
 from loaderscope.errors import LoaderscopeError
 from loaderscope.hook import channel, helper, tracking
 from loaderscope.hook.actions import vitals
+from loaderscope.unpatched import posix, time
 
 _LOOK_SECONDS = 0.05
 _HANDOVER_PATIENCE = 20.0
@@ -36,7 +36,7 @@ def answer(name: str, seconds: float, most_bytes: int, expires: float, **options
     if time.monotonic() > expires or tracking.is_on():
         raise LoaderscopeError("The process was too busy to start the capture in time. Try again.")
     with _memory_file(name) as capture, _memory_file(f"{name}-cells") as cells:
-        os.write(cells, json.dumps(_cells()).encode())
+        posix.write(cells, json.dumps(_cells()).encode())
         with tracking.tracking(capture, **options):
             began = time.monotonic()
             channel.send("capturing", name=name, descriptors=[capture, cells], directory=_directory())
@@ -61,7 +61,7 @@ def _hold(name: str, capture: int, seconds: float, most_bytes: int) -> str:
             return "stopped"
         if name in cancelled:
             return "cancelled"
-        if os.fstat(capture).st_size >= most_bytes:
+        if posix.fstat(capture).st_size >= most_bytes:
             return "size"
     return "time"
 
@@ -76,13 +76,13 @@ def _memory_file(name: str) -> Iterator[int]:
     if descriptor < 0:
         why = os.strerror(ctypes.get_errno())
         raise LoaderscopeError(f"The process cannot open a file for the capture: {why}. Raise its `ulimit -n`.")
-    ours = os.fstat(descriptor)
+    ours = posix.fstat(descriptor)
     try:
         yield descriptor
     finally:
         with contextlib.suppress(OSError):
-            if os.path.samestat(ours, os.fstat(descriptor)):  # the job may have closed it, and reused the number
-                os.close(descriptor)
+            if os.path.samestat(ours, posix.fstat(descriptor)):  # the job may have closed it, and reused the number
+                posix.close(descriptor)
 
 
 def _cells() -> dict[str, dict[str, Any]]:
@@ -97,6 +97,6 @@ def _cells() -> dict[str, dict[str, Any]]:
 
 def _directory() -> str:
     try:
-        return os.getcwd()
+        return posix.getcwd()
     except FileNotFoundError:
         return "/"

@@ -7,6 +7,8 @@ import os
 import sys
 from typing import Any
 
+from loaderscope.unpatched import open, posix
+
 _OPENBLAS = [f"{prefix}openblas_get_num_threads{suffix}" for prefix in ("", "scipy_") for suffix in ("", "64_")]
 _LIBRARIES = (
     ("openblas", "OPENBLAS_NUM_THREADS", _OPENBLAS),
@@ -23,14 +25,14 @@ _MODULES = (
 
 def answer() -> dict[str, Any]:
     """A list of `[setting, threads]`, the pool that is most certainly in use first."""
-    with open("/proc/self/maps") as maps:
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
         paths = {line.split(None, 5)[-1].strip() for line in maps if ".so" in line}
     pools = {}
     for module, getter, setting in _MODULES:
         if (function := getattr(sys.modules.get(module), getter, None)) is not None:
             pools[setting] = int(function())
     for marker, setting, symbols in _LIBRARIES:
-        for path in (path for path in paths if marker in os.path.basename(path) and os.path.exists(path)):
+        for path in (path for path in paths if marker in path.rpartition("/")[2] and posix.access(path, os.F_OK)):
             library = ctypes.CDLL(path, mode=os.RTLD_NOLOAD)
             counts = [getattr(library, symbol)() for symbol in symbols if hasattr(library, symbol)]
             pools[setting] = max([pools.get(setting, 0), *counts])

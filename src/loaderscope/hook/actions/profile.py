@@ -6,12 +6,12 @@ import collections
 import contextlib
 import os
 import sys
-import time
 from collections.abc import Iterator
 from typing import Any
 
 from loaderscope.census.inspection import is_user_file
 from loaderscope.hook import fetching, frames, helper
+from loaderscope.unpatched import time
 
 Place = tuple[str, str, "int | None"]
 _INTERVAL = 0.005

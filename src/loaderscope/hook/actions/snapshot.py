@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable
 from typing import Any
 
 from loaderscope import words
 from loaderscope.errors import LoaderscopeError
 from loaderscope.hook import helper, loaders, trainer
+from loaderscope.unpatched import time
 
 _PATIENCE = 100.0
 _HANG_SECONDS = 30.0

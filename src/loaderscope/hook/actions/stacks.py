@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import time
 from typing import Any
 
 from loaderscope.hook import fetching, frames
+from loaderscope.unpatched import time
 
 
 def answer() -> dict[str, Any]:

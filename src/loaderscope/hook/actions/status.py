@@ -6,7 +6,7 @@ import sys
 import traceback
 from typing import Any
 
-from loaderscope.hook import trainer
+from loaderscope.hook import exits, trainer
 
 
 def answer() -> dict[str, Any]:
@@ -16,7 +16,7 @@ def answer() -> dict[str, Any]:
         "waiting": {
             each.number: since for each in iterations if (since := each.waiting_since) and _is_in_loader(each.thread)
         },
-        "codes": {pid: code for each in iterations for pid, code in each.exit_codes().items()},
+        "codes": exits.report(),
     }
 
 

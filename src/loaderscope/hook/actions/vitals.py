@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import sys
-import time
 from typing import Any
+
+from loaderscope.unpatched import time
 
 _FIELDS = ("arena", "ordblks", "smblks", "hblks", "hblkhd", "usmblks", "fsmblks", "uordblks", "fordblks", "keepcost")
 

@@ -63,11 +63,31 @@ def _install(spool: str) -> None:
         from loaderscope.hook import patches
 
         patches.install(spool)
-    except Exception as error:  # noqa: BLE001 - the job runs on, whatever went wrong
-        print(f"loaderscope: the hook could not start ({error!r}). Memory is still watched.", file=sys.stderr)
+    except Exception as error:
+        if _is_from_handler(error):
+            raise
+        _warn(f"the hook could not start ({error!r}). Memory is still watched.")
     finally:
         if was_collecting:
             gc.enable()
+
+
+def _is_from_handler(error: Exception) -> bool:
+    try:
+        if "loaderscope" not in sys.modules:
+            _load_package()
+        from loaderscope.interruptions import is_from_handler
+    except (ImportError, OSError):  # our own files are out of reach
+        return False
+    return is_from_handler(error)
+
+
+def _warn(text: str) -> None:
+    try:
+        from loaderscope.stderr import say
+    except (ImportError, OSError):
+        return
+    say(text)
 
 
 def _load_package() -> None:
@@ -76,5 +96,6 @@ def _load_package() -> None:
 
     package = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     spec: Any = util.spec_from_file_location("loaderscope", os.path.join(package, "__init__.py"))
-    sys.modules["loaderscope"] = module = util.module_from_spec(spec)
+    module = util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    sys.modules["loaderscope"] = module

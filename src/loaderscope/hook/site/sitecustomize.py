@@ -8,9 +8,11 @@ import sys
 
 if sys.version_info >= (3, 10) and os.environ.get("LOADERSCOPE_SPOOL"):
     __import__("_loaderscope_boot").arm(os.environ["LOADERSCOPE_SPOOL"])
+    if os.environ.get("LOADERSCOPE_LAUNCHER") == str(os.getppid()):
+        __import__("_loaderscope_signals").arm(os.getppid())
 
 _here = os.path.dirname(os.path.abspath(__file__))
-sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _here]
+sys.path[:] = [entry for entry in sys.path if os.path.normpath(entry) != _here]
 _this = sys.modules.pop("sitecustomize")
 try:
     __import__("sitecustomize")
