@@ -8,8 +8,9 @@ from playwright.sync_api import expect
 from loaderscope import examples
 from loaderscope.sandbox import folder as folders
 
+from support import machines
 from support.browser import opened, plotted, served
-from support.jobs import Job, wait_for
+from support.jobs import Job, wait_for, write_script
 
 pytestmark = [pytest.mark.job, pytest.mark.browser]
 
@@ -80,3 +81,30 @@ def test_reopen_files_live_and_then_by_replay(tmp_path):
         expect(page.get_by_text("Run on a replay of the command.")).to_be_visible()
         button(page, "Cancel").click()
         expect(page.get_by_text("The trial was cancelled.")).to_be_visible()
+
+
+def test_consent_is_asked_once_and_a_toggle_allows_the_network(tmp_path):
+    source = """
+    import socket
+
+    def open_socket(samples):
+        socket.socket().close()
+        return samples
+
+    for batch in until_stopped(DataLoader(range(1000), num_workers=1, collate_fn=open_socket)):
+        pass
+    """
+    write_script(tmp_path, source)
+    command = [*machines.on("no-namespaces"), sys.executable, "train.py"]
+    with Job(tmp_path, command=command) as job, served(job.path) as link, opened(link) as page:
+        job.workers(1)
+        page.get_by_role("tab", name="Fixes").click()
+        page.get_by_role("switch", name="Return freed memory").click()
+        button(page, "Try").click()
+        expect(page.locator(".notice.warning")).to_contain_text("could still change what is in /dev/shm")
+        button(page, "Run the trial").click()
+        expect(page.get_by_text("It needs the network").first).to_be_visible()
+        button(page, "Allow network").click()
+        expect(button(page, "Cancel")).to_have_count(0)
+        button(page, "Try").click()
+        expect(page.locator("table.variants")).to_contain_text("identical")

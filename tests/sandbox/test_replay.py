@@ -1,14 +1,16 @@
 """Replays and factories: the user's code runs again, and their files stay as they are."""
 
 import os
+import subprocess
 import sys
 
 import pytest
 
-from loaderscope.sandbox import landlock, protection, routes
+from loaderscope.sandbox import protection
 from loaderscope.sandbox.plan import Plan
 
-from support.jobs import Job, cli, nicenesses, write_script
+from support import machines
+from support.jobs import LOADERSCOPE, Job, cli, nicenesses, write_script
 from support.trials import RunningTrial, refused, tried
 
 pytestmark = pytest.mark.job
@@ -44,7 +46,7 @@ QUICK = ("--fix", "trim-heap", "--batches", "10")
 @pytest.fixture(scope="module")
 def ended(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ended")
-    if routes.protection_of(Plan(directory=str(folder))) != "bubblewrap-overlay":
+    if protection.probe(Plan(route="replay", directory=str(folder))).protection != "bubblewrap-overlay":
         pytest.skip("bubblewrap 0.11 or newer cannot make an overlay here")
     with Job(folder, TRAIN) as job:
         assert job.launcher.wait(300) == 0, job.stderr
@@ -135,26 +137,20 @@ def test_a_factory(tmp_path):
     assert "data:build_loader" in refused("--factory", "data", code=2)
 
 
-@pytest.mark.skipif(not landlock.version(), reason="this kernel has no Landlock")
-def test_without_bubblewrap_landlock_refuses_the_write(tmp_path):
+def test_without_bubblewrap_the_write_is_refused(tmp_path):
     write_script(tmp_path, FACTORY, "data.py")
     (tmp_path / "kept").write_text("mine")
     said = refused("--factory", "data:writing", cwd=tmp_path, env=os.environ | {"PATH": str(tmp_path)})
-    assert "protection: landlock" in said and f"write to {tmp_path}/kept" in said
+    assert "writes to files are refused" in said and f"write to {tmp_path}/kept" in said
     assert (tmp_path / "kept").read_text() == "mine"
 
 
-def test_with_no_protection_even_a_typed_command_needs_consent(monkeypatch, capsys):
-    from loaderscope.cli import trial
-    from loaderscope.errors import LoaderscopeError
-
-    monkeypatch.setattr(protection.shutil, "which", lambda name: None)
-    monkeypatch.setattr(landlock, "version", lambda: 0)
-    plan = routes.for_command(["python", "train.py"], Plan())
-    with pytest.raises(LoaderscopeError, match="--yes"):
-        trial._agreed(plan, yes=False, stored=False)
-    assert "protection: none" in capsys.readouterr().err
-    assert trial._agreed(plan, yes=True, stored=False).unprotected
+def test_with_no_protection_even_a_typed_command_needs_consent(tmp_path):
+    write_script(tmp_path, "open('written', 'w')")
+    command = [*machines.on("no-namespaces", "no-landlock"), *LOADERSCOPE, "try", "train.py"]
+    done = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 1 and not (tmp_path / "written").exists()
+    assert "protection: none" in done.stderr and "change your files" in done.stderr and "--yes" in done.stderr
 
 
 def test_with_no_fix_named_the_diagnosis_chooses(tmp_path):

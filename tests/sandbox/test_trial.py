@@ -7,7 +7,6 @@ import sys
 import pytest
 
 import loaderscope
-from loaderscope.sandbox import landlock
 from loaderscope.words import MIB
 
 from support.jobs import write_script
@@ -97,7 +96,8 @@ photos = DataLoader(Paths(), batch_size=512, shuffle=True, num_workers=2)
 before = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
 record("paths", photos, ["pack-lists"], batches=100)
 assert before == (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist())
-assert type(photos.dataset.paths) is list and not os.path.exists("written") or results["writes"]["protection"] == "none"
+assert type(photos.dataset.paths) is list
+assert not os.path.exists("written")
 json.dump(results, open("results.json", "w"))
 """
 
@@ -147,9 +147,8 @@ def test_other_ways_to_fail(trials, name, said):
     assert baseline["status"] == "failed" and said in baseline["error"]
 
 
-@pytest.mark.skipif(not landlock.version(), reason="this kernel has no Landlock")
 def test_a_datasets_write_is_refused(trials):
-    assert trials["writes"]["protection"] == "landlock"
+    assert trials["writes"]["protection"] in ("landlock", "namespace")
     assert "/written. To let it really write there, add --scratch" in trials["writes"]["variants"][0]["error"]
 
 

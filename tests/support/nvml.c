@@ -23,6 +23,7 @@ int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size,
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = GPUS; return SUCCESS; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **handle) { *handle = (void *)(intptr_t)(index + 1); return SUCCESS; }
 int nvmlDeviceGetName(void *handle, char *text, unsigned size) { snprintf(text, size, "Stand-in GPU"); return SUCCESS; }
+int nvmlDeviceGetMinorNumber(void *handle, unsigned *minor) { *minor = index_of(handle); return SUCCESS; }
 int nvmlDeviceGetMigMode(void *handle, unsigned *now, unsigned *pending) { *now = *pending = is_mig(handle); return SUCCESS; }
 int nvmlDeviceGetMaxMigDeviceCount(void *handle, unsigned *count) { *count = 2 * is_mig(handle); return SUCCESS; }
 

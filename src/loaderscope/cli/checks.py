@@ -17,10 +17,12 @@ from typing import NamedTuple
 from loaderscope import words
 from loaderscope.collector import limits, procfs, pyspy
 from loaderscope.errors import LoaderscopeError
+from loaderscope.sandbox.confinement import Confinement
 from loaderscope.store import home
 from loaderscope.words import GIB
 
 OLDEST_TORCH, NEWEST_TORCH = (2, 2), (2, 16)
+_ALLOW_NAMESPACES = "It needs unprivileged user namespaces, which an administrator or the container must allow."
 
 
 class Result(NamedTuple):
@@ -143,23 +145,39 @@ def landlock() -> Result:
     if sys.platform == "linux" and version():
         return Result("ok", f"Version {version()}. Trials on a live job cannot write to your files.")
     remedy = "It needs Linux 5.13 or newer with `landlock` in its lsm= list, and a container that allows its calls."
-    return Result("missing", "Nothing stops a dataset from writing to your files during a trial on a live job.", remedy)
+    return Result("missing", "Only namespaces can keep a trial from writing to your files.", remedy)
+
+
+def _confinement() -> Confinement:
+    from loaderscope.sandbox import protection
+    from loaderscope.sandbox.plan import Plan
+
+    with tempfile.TemporaryDirectory() as folder:
+        return protection.probe(Plan(route="replay", directory=os.path.realpath(folder)))
+
+
+def sandbox() -> Result:
+    from loaderscope.sandbox import protection
+
+    try:
+        parts = _confinement().open
+    except LoaderscopeError as error:
+        return Result("missing", str(error))
+    if not parts:
+        return Result("ok", "A trial cannot change your files, shared memory, processes or services.")
+    return Result("limited", f"{protection.warning(parts)} It will ask first.", _ALLOW_NAMESPACES)
 
 
 def bubblewrap() -> Result:
-    from loaderscope.sandbox import protection, workplace
+    from loaderscope.sandbox import protection
 
     if shutil.which("bwrap") is None:
         found = "It is not installed, so a trial that reruns your script cannot let it write to a throwaway overlay."
         return Result("missing", found, "Run `apt install bubblewrap` or `conda install -c conda-forge bubblewrap`.")
     try:
-        work = workplace.create()
+        name = _confinement().protection
     except LoaderscopeError as error:
         return Result("missing", str(error))
-    try:
-        name = protection.for_command(tempfile.mkdtemp(dir=work), os.path.join(work, "tmp"), ()).name
-    finally:
-        workplace.remove(work)
     found = f"When a trial reruns your script, {protection.MEANINGS[name]}."
     if name == "bubblewrap-overlay":
         return Result("ok", found)
@@ -167,8 +185,7 @@ def bubblewrap() -> Result:
         return Result(
             "limited", found, "An overlay needs bubblewrap 0.11 and Linux 5.11. Or name folders with --scratch."
         )
-    remedy = "It needs unprivileged user namespaces, which an administrator or the container must allow."
-    return Result("missing", f"It is installed, but cannot start here. {found}", remedy)
+    return Result("missing", f"It is installed, but cannot start here. {found}", _ALLOW_NAMESPACES)
 
 
 def jupyter_proxy() -> Result:
@@ -193,6 +210,7 @@ CHECKS: dict[str, Callable[[], Result]] = {
     "/dev/shm": dev_shm,
     "NVML": nvml,
     "ptrace": ptrace,
+    "sandbox": sandbox,
     "Landlock": landlock,
     "bubblewrap": bubblewrap,
     "Jupyter proxy": jupyter_proxy,

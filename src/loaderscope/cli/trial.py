@@ -47,7 +47,10 @@ def command(
     scratch: Annotated[
         list[str] | None, typer.Option(metavar="PATH", help="Allow real writes below this path.")
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Agree to a replay without being asked.")] = False,
+    network: Annotated[bool, typer.Option("--network", help="Allow the network and local services.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Agree to a replay, and to what this machine cannot isolate.")
+    ] = False,
     as_json: output.JsonOption = False,
 ) -> None:
     """Try fixes on your own loader in a sandbox, and compare memory, speed and batches."""
@@ -61,6 +64,7 @@ def command(
         seconds=seconds,
         memory_limit=None if memory_limit is None else words.parse_size(memory_limit),
         scratch=scratch or [],
+        network=network,
         loader=loader or 0,
         rank=rank or 0,
     )
@@ -70,9 +74,9 @@ def command(
     if factory is not None and given:
         raise UsageError("Name a run, a command or --factory, but only one of them.")
     if factory is not None:
-        folder, state = _run(_agreed(routes.for_factory(factory, asked), yes=yes, stored=False), None)
+        folder, state = _run(_agreed(routes.for_factory(factory, asked), yes=yes), None)
     elif "--" in sys.argv or len(given) > 1 or (given and given[0].endswith(".py")):
-        folder, state = _run(_agreed(routes.for_command(resolve_command(given), asked), yes=yes, stored=False), None)
+        folder, state = _run(_agreed(routes.for_command(resolve_command(given), asked), yes=yes), None)
     else:
         folder, state = _try_on(routes.subject_of(RunFolder(*map(newest_attempt, given)), loader, rank), asked, yes)
     if state["status"] != "finished":
@@ -98,12 +102,18 @@ def _ends_in_a_fix(given: list[str]) -> bool:
 
 def _try_on(subject: Subject, asked: Plan, yes: bool) -> tuple[Path, State]:
     """On a snapshot where that works, and otherwise on a replay."""
-    from loaderscope.sandbox import routes
+    from loaderscope.sandbox import consent, protection, routes
 
     why = routes.why_no_snapshot(subject)
     if why is None:
         say(f'taking a snapshot of loader {subject.number} in the live job "{subject.run.name}".')
-        folder, state = _run(routes.for_snapshot(subject, asked), subject.run)
+        plan = routes.for_snapshot(subject, asked)
+        folder, state = _run(plan, subject.run)
+        if routes.needs_consent(state):
+            say(protection.warning(state["open"]))
+            _confirm("This trial needs your consent. Add --yes to agree.", yes=yes)
+            consent.remember(subject.run, state["open"])
+            folder, state = _run(dataclasses.replace(plan, agreed=state["open"]), subject.run)
         why = routes.why_replay_instead(state)
         can_replay = (yes or sys.stdin.isatty()) and routes.why_no_replay(subject) is None
         if why is None or (state["status"] == "finished" and not can_replay):
@@ -111,22 +121,31 @@ def _try_on(subject: Subject, asked: Plan, yes: bool) -> tuple[Path, State]:
         subject.run.refresh()
     plan = routes.for_replay(subject, asked, why)
     say(f"{why} That leaves a replay.")
-    return _run(_agreed(plan, yes=yes, stored=True), subject.run)
+    return _run(_agreed(plan, yes=yes, stored=subject.run), subject.run)
 
 
-def _agreed(plan: Plan, *, yes: bool, stored: bool) -> Plan:
-    """A command that the user has just typed needs no consent, so long as its writes are held back."""
-    from loaderscope.sandbox import protection, routes
+def _agreed(plan: Plan, *, yes: bool, stored: RunFolder | None = None) -> Plan:
+    """A command that the user has just typed needs no consent, so long as its sandbox is closed."""
+    from loaderscope.sandbox import consent, protection, routes
 
-    shield = routes.protection_of(plan)
+    confinement = protection.probe(plan)
     say(f"calling {plan.command[-1]}" if plan.route == "factory" else f"to replay: {routes.as_typed(plan)}")
-    say(f"protection: {shield}; {protection.MEANINGS[shield]}.")
-    if (stored or shield == "none") and not yes:
-        if not sys.stdin.isatty():
-            raise LoaderscopeError("This replay needs your consent. Check the command above, then add --yes.")
-        if not typer.confirm("Run it?", err=True):
-            raise LoaderscopeError("Nothing was run.")
-    return dataclasses.replace(plan, unprotected=shield == "none")
+    say(f"protection: {confinement.protection}; {protection.MEANINGS[confinement.protection]}.")
+    if confinement.open:
+        say(protection.warning(confinement.open))
+    if stored is not None or confinement.open:
+        _confirm("This replay needs your consent. Check the command above, then add --yes.", yes=yes)
+    consent.remember(stored, confinement.open)
+    return dataclasses.replace(plan, agreed=confinement.open)
+
+
+def _confirm(unattended: str, *, yes: bool) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise LoaderscopeError(unattended)
+    if not typer.confirm("Run it?", err=True):
+        raise LoaderscopeError("Nothing was run.")
 
 
 def _run(plan: Plan, run: RunFolder | None) -> tuple[Path, State]:

@@ -32,9 +32,9 @@ def own_environment() -> dict[str, str]:
 class Recording:
     """Make one before the job starts, so that the hook finds its spool. Then `start` it with the job's pid."""
 
-    def __init__(self, node: Path) -> None:
+    def __init__(self, node: Path, spool_parent: str = "/dev/shm") -> None:
         self.node = node
-        self._spool: Spool | None = Spool.create(node)
+        self._spool: Spool | None = Spool.create(node, spool_parent)
         self.spool = self._spool.path
         self._keeper: subprocess.Popen[bytes] | None = None
 

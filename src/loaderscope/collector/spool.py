@@ -37,9 +37,9 @@ class Spool:
         self.was_full = False
 
     @classmethod
-    def create(cls, node: Path) -> Spool:
+    def create(cls, node: Path, preferred: str = "/dev/shm") -> Spool:
         """In memory where possible, so that nothing the hook does can meet a slow disk."""
-        for parent in filter(None, ("/dev/shm", os.environ.get("TMPDIR"), "/tmp")):
+        for parent in filter(None, (preferred, os.environ.get("TMPDIR"), "/tmp")):
             _remove_abandoned(parent)
             path = os.path.join(os.path.abspath(parent), _PREFIX + os.urandom(6).hex())
             try:

@@ -21,9 +21,9 @@ def _take_over(loader: Any, number: int) -> None:
     from loaderscope.sandbox import factory, workplace
 
     terms = workplace.terms(work)
-    if terms["route"] == "replay" and number == terms["loader"]:
+    if terms.route == "replay" and number == terms.loader:
         known = loaders.recognise(loader)
-        if _rank() == terms["rank"]:
+        if _rank() == terms.rank:
             factory.hand_over(loader, work, known.framework)
         factory.stand_still()  # another rank, which must not train on either
 

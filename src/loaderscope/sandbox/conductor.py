@@ -74,7 +74,9 @@ class _Conductor:
         findings = [each for each in findings_of(RunFolder(run)) if each.cause != "input-bound"] if run else []
         state["variants"] += [folders.blank_variant(fixes) for fixes in recommending.variants_for(findings)]
         state["notes"] += [f"Found {each.cause}: {each.summary}" for each in findings if each.fixes]
-        if len(state["variants"]) == 1:
+        if recommending.ONLY_BY_NAME in recommending.reasons(findings):
+            state["notes"].append("drop-cache evicts other jobs' cached files too, so it is tried only if you name it.")
+        elif len(state["variants"]) == 1:
             state["notes"].append("The diagnosis of the unchanged loader recommends no fix. Name one to try it anyway.")
 
     def _measure(self, variant: State, order: Order) -> Outcome:

@@ -52,8 +52,10 @@ def send(pid: int, number: int) -> None:
 def kill_descendants(pid: int) -> None:
     deadline = time.monotonic() + _KILL_PATIENCE
     while (living := descendants(pid)) and time.monotonic() < deadline:
-        for each in living:
-            send(each, signal.SIGKILL)
+        # None may see another end: multiprocessing's tracker would then delete the segments that were opened.
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for each in living:
+                send(each, number)
         time.sleep(0.01)
 
 

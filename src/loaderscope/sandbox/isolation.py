@@ -4,28 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
-import fcntl
 import importlib
 import multiprocessing.process
 import multiprocessing.util
 import os
 import signal
-import stat
 import sys
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from multiprocessing import resource_tracker
 from typing import Any, NoReturn
 
 from loaderscope import records
 from loaderscope.census import inspection
 from loaderscope.census.walker import loader_roots, walk
-from loaderscope.collector import procfs
-from loaderscope.errors import LoaderscopeError
-from loaderscope.fixes import descriptors
-from loaderscope.fixes.base import Target
-from loaderscope.sandbox import mappings, workplace
+from loaderscope.sandbox import inherited, mappings, workplace
 
-_HARMLESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 _COLLECTIVES = """all_gather all_gather_into_tensor all_gather_object all_reduce all_to_all barrier broadcast
     broadcast_object_list gather gather_object init_process_group irecv isend monitored_barrier new_group recv reduce
     reduce_scatter scatter scatter_object_list send"""
@@ -40,32 +34,31 @@ def hook() -> Any:
 
 
 def obstacle(loader: Any) -> str | None:
-    """Why a snapshot of a live job cannot be kept from changing it."""
+    """Why a snapshot of a live job could not read this loader."""
     for place in walk(loader_roots(loader), seconds=1):
         if inspection.is_a(place.value, "multiprocessing.managers", "BaseProxy"):
             return f"{place.path} lives in a multiprocessing manager, where a snapshot would change it for the job too"
-    if loader.num_workers and Target(loader.dataset, loader).start_method != "fork":
-        for span in mappings.shared_spans():
-            if span.path.startswith("/dev/shm/") and "/sem." not in span.path and os.path.exists(span.path):
-                return f"its workers could open the job's shared memory {span.path} by name"
     return None
 
 
-def cut_off(positions: Mapping[int, descriptors.Position], work: str) -> None:
-    """`positions` were taken before the fork."""
-    hook().uninstall()
-    for name in (records.SPOOL_VARIABLE, records.FIX_VARIABLE, records.REPLAY_VARIABLE):
-        os.environ.pop(name, None)
-    _reset_signals()
-    if failed := descriptors.unshare(positions):
-        raise LoaderscopeError(f"it would move the job's position in {failed[0]}")
-    _swap_descriptors(keep=mappings.make_private())
+def cut_off(positions: Mapping[int, inherited.Position], work: str, keep: int) -> None:
+    """`positions` were taken before the fork. The descriptor `keep` is this process's own."""
+    copies = mappings.make_private()
+    inherited.cut_off(keep={keep, *copies, *inherited.reopen(positions, keep=copies)})
     _silence_streams()
     os.environ["TMPDIR"] = tempfile.tempdir = os.path.join(work, "tmp")
     os.environ.setdefault("PYTHONHASHSEED", "0")  # for workers that are spawned
     sys.dont_write_bytecode = True
     _forget_helpers(work)
     _leave_torch()
+
+
+def leave_job() -> None:
+    """The first thing that a fork does."""
+    hook().uninstall()
+    for name in (records.SPOOL_VARIABLE, records.FIX_VARIABLE, records.REPLAY_VARIABLE):
+        os.environ.pop(name, None)
+    _reset_signals()
 
 
 def _reset_signals() -> None:
@@ -78,34 +71,6 @@ def _reset_signals() -> None:
             signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-
-
-def _swap_descriptors(keep: Collection[int]) -> None:
-    """Numbers stay taken, since the objects that own them live on."""
-    opened = procfs.open_paths(os.getpid())
-    null = os.open(os.devnull, os.O_RDWR)
-    for descriptor, path in opened.items():
-        with contextlib.suppress(OSError):  # closed since the listing, as the listing's own is
-            kind = os.fstat(descriptor).st_mode
-            access = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
-            is_file = stat.S_ISREG(kind) and descriptor > 2
-            is_harmless = stat.S_ISDIR(kind) or path in _HARMLESS_DEVICES or (is_file and access == os.O_RDONLY)
-            if not is_harmless and descriptor not in keep:
-                _replace(descriptor, null, readable=is_file and access == os.O_RDWR)
-    if null > 2:
-        os.close(null)
-
-
-def _replace(descriptor: int, null: int, *, readable: bool) -> None:
-    """A file that is open for update, as sqlite's are, can still be read."""
-    inheritable, fresh = os.get_inheritable(descriptor), null
-    if readable:
-        with contextlib.suppress(OSError):
-            fresh = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
-            os.lseek(fresh, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
-    os.dup2(fresh, descriptor, inheritable)
-    if fresh != null:
-        os.close(fresh)
 
 
 def _silence_streams() -> None:
@@ -132,6 +97,8 @@ def _forget_helpers(work: str) -> None:
             preloaded = {key: value for key, value in vars(helper).items() if key == "_preload_modules"}
             helper.__init__()
             vars(helper).update(preloaded)
+    # A real tracker would delete, as it ends, each segment of the job's that a worker has opened by name.
+    vars(resource_tracker._resource_tracker)["_fd"] = os.open(os.devnull, os.O_WRONLY)
 
 
 def _leave_torch() -> None:

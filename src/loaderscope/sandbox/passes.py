@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import re
 import signal
 import time
@@ -14,7 +15,7 @@ from loaderscope.collector import inspections, procfs
 from loaderscope.collector.handlers.stacks import parse_dump
 from loaderscope.collector.launch import Recording
 from loaderscope.errors import LoaderscopeError
-from loaderscope.sandbox import family, protection, workplace
+from loaderscope.sandbox import family, refusals, workplace
 from loaderscope.sandbox.capturing import Capturing
 from loaderscope.sandbox.folder import State
 from loaderscope.sandbox.meter import Meter
@@ -30,6 +31,8 @@ _POLL_SECONDS = 0.05
 _START_SECONDS = 60.0
 _PREPARE_SECONDS = 600.0
 _SPAWN_SECONDS = 60.0
+_RETRY_SECONDS = 15.0
+"""How long a loader with no batch yet may go on trying to reach the network."""
 _MOST_POINTS = 240
 _CONTENDED_SHARE = 0.25
 
@@ -50,6 +53,8 @@ class _Pass:
         self._outcome = Outcome(order)
         self._recording: Recording | None = None
         self._capturing: Capturing | None = None
+        self._attempts_before = refusals.failed_attempts(snapshot.pid)
+        self._retries_until = math.inf
         self._pid, self._wire = self._start()
         self._meter = Meter(self._pid)
         self._deadline = time.monotonic() + _PREPARE_SECONDS
@@ -106,12 +111,25 @@ class _Pass:
             outcome.contended = self._waited_for_cores() > _CONTENDED_SHARE
             if self._capturing is not None and (problem := self._capturing.finish(self._session.tick)):
                 self._session.state["notes"].append(f"A flamegraph is missing. {problem}")
-            raise _Stop("ok") if outcome.batches else _Stop("failed", "The loader gave no batch.")
+            if not outcome.batches:
+                raise _Stop("failed", self._explained("The loader gave no batch."))
+            if self._tried_network and refusals.TRIED_NETWORK not in self._session.state["notes"]:
+                self._session.state["notes"].append(refusals.TRIED_NETWORK)
+            raise _Stop("ok")
         else:
-            guarded = self._session.state["protection"] != "none"
-            advice = protection.advice_for(message["error"], self._session.directory) if guarded else None
-            raise _Stop("failed", "\n".join(filter(None, [message["error"], advice])))
+            raise _Stop("failed", self._explained(message["error"]))
         self._deadline = time.monotonic() + self._patience + outcome.order.pause
+
+    def _explained(self, error: str) -> str:
+        session = self._session
+        if not session.plan.network and (self._tried_network or refusals.needs_network(error)):
+            return refusals.NEEDS_NETWORK
+        advice = refusals.advice_for(error, session.directory) if session.state["protection"] != "none" else None
+        return "\n".join(filter(None, [error, advice]))
+
+    @property
+    def _tried_network(self) -> bool:
+        return refusals.failed_attempts(self._snapshot.pid) > self._attempts_before
 
     @property
     def _patience(self) -> float:
@@ -134,7 +152,7 @@ class _Pass:
         node = creation.create_node(
             session.folder / name, command, mode="run", environment={}, directory="", listed=False
         )
-        self._recording, self._variant["run"] = Recording(node), name
+        self._recording, self._variant["run"] = Recording(node, spool_parent=session.work), name
         limit = session.state["limit_bytes"]
         given = limit if limit < session.room.limit.bytes else None  # otherwise its collector finds the same one
         self._recording.start(self._pid, mode="run", memory_limit=given, quiet=True)
@@ -186,6 +204,10 @@ class _Pass:
                 raise _Stop("failed", f"The process that read the loader {how}.")
         if self._snapshot.wire.closed:
             raise LoaderscopeError("The snapshot was killed. Free some memory, and try again.")
+        if not self._outcome.batches and self._tried_network:
+            self._retries_until = min(self._retries_until, time.monotonic() + _RETRY_SECONDS)
+            if time.monotonic() > min(self._retries_until, self._deadline):
+                raise _Stop("failed", refusals.NEEDS_NETWORK)
         if time.monotonic() > self._deadline:
             self._listen(time.monotonic() + _POLL_SECONDS)
         if time.monotonic() > self._deadline:

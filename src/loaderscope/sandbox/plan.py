@@ -63,8 +63,9 @@ class Plan:
     """The folder of the recorded interpreter, which comes first on PATH."""
     variables: dict[str, str] = field(default_factory=dict)
     """Those that a replay takes from the run, over the caller's."""
-    unprotected: bool = False
-    """The user has agreed to a replay with no protection against writes."""
+    network: bool = False
+    agreed: list[str] = field(default_factory=list)
+    """The parts of the sandbox that the user has agreed may stay open."""
     notes: list[str] = field(default_factory=list)
     requester: dict[str, Any] = field(default_factory=dict)
 

@@ -21,7 +21,7 @@ from loaderscope.fixes import api, descriptors, lmdb_handles, registry
 from loaderscope.fixes.base import Target
 from loaderscope.fixes.loaders import configure, rebuild
 from loaderscope.fixes.snippets import Names
-from loaderscope.sandbox import digests, isolation, mappings, seeding, workplace
+from loaderscope.sandbox import digests, isolation, seeding, workplace
 from loaderscope.sandbox.plan import Order
 from loaderscope.sandbox.wire import Message, Wire
 
@@ -54,9 +54,6 @@ def serve(original: Any, names: Names, framework: str | None, work: str) -> None
 
 
 def _prepare(original: Any, order: Order, names: Names, framework: str | None) -> tuple[Any, Message]:
-    """Each pass starts from the snapshot's file positions and shared memory, and leaves them as they were."""
-    descriptors.unshare(descriptors.positions())
-    mappings.make_private()
     lmdb_handles.reopen(loader_roots(original))
     # Pinning needs CUDA, which no fork may use.
     loader, outcomes, snippet = rebuild(original, pin_memory=False), [], None

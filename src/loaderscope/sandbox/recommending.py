@@ -8,6 +8,7 @@ from loaderscope.diagnosis.finding import Finding
 from loaderscope.errors import UsageError
 from loaderscope.fixes import registry
 
+ONLY_BY_NAME = "drop-cache"
 _MOST_VARIANTS = 4
 
 
@@ -30,4 +31,5 @@ def reasons(findings: Sequence[Finding]) -> dict[str, Finding]:
 
 
 def variants_for(findings: Sequence[Finding]) -> list[list[str]]:
-    return [[fix] for fix in reasons(findings)][:_MOST_VARIANTS]
+    """Left out is what would reach beyond the sandbox: the page cache is shared with every live job."""
+    return [[fix] for fix in reasons(findings) if fix != ONLY_BY_NAME][:_MOST_VARIANTS]

@@ -60,6 +60,7 @@ class Trial:
 
     route: str
     protection: str | None
+    open: list[str]
     variants: list[Variant]
     notes: list[str]
 
@@ -96,7 +97,9 @@ def result_of(folder: Path, state: State) -> Trial:
         run = folders.variant_run(folder, variant)
         fields: State = {name: variant[name] for name in names} | {"run": run and str(run)}
         variants.append(Variant(**fields))
-    return Trial(state["route"], state["protection"], variants, [conditions(state), *state["notes"]])
+    return Trial(
+        state["route"], state["protection"], state["open"] or [], variants, [conditions(state), *state["notes"]]
+    )
 
 
 def as_json(trial: Trial) -> dict[str, Any]:
@@ -107,6 +110,10 @@ def conditions(state: State) -> str:
     """The route, the protection and the pace."""
     shield, pause = state["protection"], state["pause_seconds"]
     guarded = f" Protection: {shield}; {protection.MEANINGS[shield]}." if shield in protection.MEANINGS else ""
+    if state["open"]:
+        guarded += f" {protection.warning(state['open'])}"
+    if state["network"]:
+        guarded += " The network was allowed."
     pace = f"The loop took {words.duration(pause)} over each batch." if pause else "The loop read as fast as it could."
     return f"Run on {_ROUTES[state['route']]}.{guarded} {pace}"
 

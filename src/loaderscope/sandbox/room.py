@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from loaderscope import records, words
-from loaderscope.collector.limits import Allowance
+from loaderscope.collector.limits import Allowance, dev_shm
 from loaderscope.diagnosis import forecast
 from loaderscope.errors import LoaderscopeError
 from loaderscope.records import NodeRow
@@ -59,6 +59,18 @@ class Room:
     @property
     def job_has_ended(self) -> bool:
         return self._node is not None and self._node.status != "running"
+
+    @property
+    def job(self) -> NodeFolder | None:
+        return None if self.job_has_ended else self._node
+
+    def for_shared_memory(self) -> int:
+        """The size of the trial's /dev/shm. Opening one of the job's segments copies it there, faster than we poll."""
+        used = words.known(self._allowance.usage(self.limit).used) or 0
+        bounds = [words.known(dev_shm()[1]), self.limit.bytes - _reserve(self.limit.bytes) - used]
+        if self.job is not None and (row := _latest(self.job)):
+            bounds.append(forecast.room(row) - _reserve(row.limit))
+        return round(max(MIB, min(filter(None, bounds))))
 
     def shortage(self, added: float) -> str | None:
         """Which limit is nearly reached, now that the trial takes `added` bytes."""

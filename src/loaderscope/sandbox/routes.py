@@ -15,7 +15,7 @@ from loaderscope import records, words
 from loaderscope.diagnosis.review import findings_of
 from loaderscope.errors import LoaderscopeError, UsageError
 from loaderscope.records import Event
-from loaderscope.sandbox import protection, recommending, room, workplace
+from loaderscope.sandbox import consent, gpus, recommending, room
 from loaderscope.sandbox.folder import State
 from loaderscope.sandbox.plan import Plan
 from loaderscope.store import identity, private, requests
@@ -81,10 +81,15 @@ def why_no_snapshot(subject: Subject) -> str | None:
 
 def why_replay_instead(state: State) -> str | None:
     """After a trial on a snapshot. A fork that hangs before its first batch may have inherited a held lock."""
-    if state["status"] == "refused":
+    if state["status"] == "refused" and not state["open"]:
         return str(state["error"])
     stuck = [each for each in state["variants"][:1] if each["status"] == "timeout" and not each["batches"]]
     return "The job's snapshot hangs." if stuck and state["route"] == "snapshot" else None
+
+
+def needs_consent(state: State) -> bool:
+    """The trial stopped before it ran anything, because its sandbox would have been left partly open."""
+    return bool(state["status"] == "refused" and state["open"])
 
 
 def for_snapshot(subject: Subject, asked: Plan) -> Plan:
@@ -125,7 +130,7 @@ def for_replay(subject: Subject, asked: Plan, why: str) -> Plan:
         command=command,
         programs=os.path.dirname(python) if python and command[0] != python else None,
         directory=os.path.realpath(started.directory),
-        variables=started.environment,
+        variables={name: value for name, value in started.environment.items() if name not in gpus.CHOOSING},
         notes=[why + REPLAYED],
     )
 
@@ -159,15 +164,6 @@ def for_factory(factory: str, asked: Plan) -> Plan:
     return dataclasses.replace(asked, route="factory", command=command, directory=os.getcwd())
 
 
-def protection_of(plan: Plan) -> str:
-    """What will protect the user's files when this plan's command runs."""
-    work = workplace.create()
-    try:
-        return protection.for_command(plan.directory, work, plan.scratch).name
-    finally:
-        workplace.remove(work)
-
-
 def as_typed(plan: Plan) -> str:
     """All that a replay will run, for the user to agree to."""
     variables = [f"{name}={shlex.quote(value)}" for name, value in plan.variables.items()]
@@ -188,6 +184,7 @@ def _informed(subject: Subject, asked: Plan) -> Plan:
     return dataclasses.replace(
         asked,
         variants=asked.variants or recommending.variants_for(findings),
+        agreed=consent.given(subject.run),
         loader=subject.number,
         rank=subject.rank,
         step=statistics.median(steps) if steps else None,

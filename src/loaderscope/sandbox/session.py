@@ -40,6 +40,8 @@ class Session:
             "started": time.time(),
             "route": plan.route,
             "protection": None,
+            "open": [],
+            "network": plan.network,
             "loader": plan.loader,
             "rank": plan.rank,
             "pause_seconds": plan.baseline().pause,

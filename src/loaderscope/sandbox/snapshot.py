@@ -21,16 +21,15 @@ from loaderscope import records
 from loaderscope.census import inspection
 from loaderscope.collector import spool
 from loaderscope.errors import LoaderscopeError
-from loaderscope.fixes import descriptors
 from loaderscope.fixes.loaders import inner_loader
 from loaderscope.fixes.snippets import Names
-from loaderscope.sandbox import family, isolation, landlock, reading, workplace
+from loaderscope.sandbox import confinement, family, inherited, isolation, mappings, reading, workplace
 from loaderscope.sandbox.wire import Wire, is_readable
 
 
 def take(loader: Any, work: str, framework: str | None = None) -> Callable[[], None]:
     """Fork. The caller goes on at once, and must call what is returned, from any thread, to collect the child."""
-    positions = descriptors.positions()
+    positions = inherited.positions()
     answer, answering = os.pipe()
     try:
         child = _fork_as_snapshot()
@@ -77,17 +76,23 @@ def _announce(pid: int) -> None:
         spool.tell(folder, "snapshot", pid=pid)
 
 
-def _live(held: Any, work: str, framework: str | None, positions: dict[int, descriptors.Position]) -> None:
+def _live(held: Any, work: str, framework: str | None, positions: dict[int, inherited.Position]) -> None:
     gc.disable()  # the job's garbage is the job's to finalize
     os.setsid()
+    isolation.leave_job()
+    wire = Wire.connect(work)
+    if wire.receive() is None:  # the terms are ready
+        return
     try:
-        loader, names, protection = _settle(held, work, positions)
+        # Wrappers are left out: they move batches to the GPU, and synchronise with other ranks.
+        loader = inner_loader(held)
+        confined = _settle(loader, work, lambda: isolation.cut_off(positions, work, keep=wire.fileno()))
+        names = _names(loader)
     except Exception as error:  # noqa: BLE001 - whatever the job's state made of it, the supervisor must hear
         why = str(error) if isinstance(error, LoaderscopeError) else repr(error)
-        Wire.connect(work).send("refused", why=f"The job cannot be forked safely: {why}.")
+        wire.send("refused", why=f"The job cannot be forked safely: {why}.")
         return
-    wire = Wire.connect(work)
-    wire.send("ready", pid=os.getpid(), landlock=protection, directory=os.getcwd())
+    wire.send("ready", pid=os.getpid(), confinement=confined, directory=os.getcwd())
     try:
         while not wire.closed:
             if wire.receive(0.1):
@@ -99,20 +104,21 @@ def _live(held: Any, work: str, framework: str | None, positions: dict[int, desc
         os.killpg(0, signal.SIGKILL)
 
 
-def _settle(held: Any, work: str, positions: dict[int, descriptors.Position]) -> tuple[Any, Names, bool]:
+def _settle(loader: Any, work: str, cut_off: Callable[[], None]) -> confinement.Confinement | None:
+    """None for the fork of a replay, which was confined from its start."""
     terms = workplace.terms(work)
     family.give_way()
     family.adopt_orphans()
-    # Wrappers are left out: they move batches to the GPU, and synchronise with other ranks.
-    loader = inner_loader(held)
-    if terms["route"] == "snapshot" and (why := isolation.obstacle(loader)):
-        raise LoaderscopeError(why)
-    isolation.cut_off(positions, work)
     # Spawned workers need this package, which the job's environment may lack.
     if (home := str(Path(loaderscope.__file__).parent.parent)) not in sys.path:
         sys.path.append(home)
-    protected = terms["route"] == "snapshot" and landlock.restrict(terms["writable"])
-    return loader, _names(loader), protected
+    if terms.route != "snapshot":
+        cut_off()
+        return None
+    if why := isolation.obstacle(loader):
+        raise LoaderscopeError(why)
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a spawned worker could take the job's GPU memory
+    return confinement.confine(terms, work, then=cut_off)
 
 
 def _start_pass(wire: Wire, serve: Callable[[], None]) -> None:
@@ -126,6 +132,8 @@ def _be_pass(wire: Wire, serve: Callable[[], None]) -> NoReturn:
     try:
         wire.close()
         family.rename_thread(b"loaderscope-run")  # its workers are no snapshots to its own collector
+        # Each pass starts from the snapshot's positions and shared memory, and leaves them as they were.
+        inherited.reopen({}, keep=mappings.make_private())
         gc.freeze()
         gc.enable()
         serve()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,21 +16,18 @@ import loaderscope
 from loaderscope import records, words
 from loaderscope.collector.launch import Recording
 from loaderscope.errors import LoaderscopeError
-from loaderscope.sandbox import family, protection
+from loaderscope.sandbox import family, gpus, protection, refusals, workplace
+from loaderscope.sandbox.confinement import Confinement
 from loaderscope.sandbox.meter import Meter
 from loaderscope.sandbox.session import Refused, Session
 from loaderscope.sandbox.wire import Wire
+from loaderscope.sandbox.workplace import Terms
 from loaderscope.store import creation, files, identity, requests
 from loaderscope.store.reader import RunFolder
 
 _SNAPSHOT_SECONDS = 150.0
 _REPLAY_SECONDS, _LEAST_REPLAY_SECONDS = 1800.0, 120.0
 _PACKAGE = Path(loaderscope.__file__).parent
-_LANDLOCKED = (
-    "import os, sys; sys.path.append(sys.argv[1]); from loaderscope.sandbox import landlock, workplace; "
-    "landlock.restrict(workplace.terms(sys.argv[2])['writable']) or sys.exit('Landlock failed.'); "
-    "os.execvp(sys.argv[3], sys.argv[3:])"
-)
 
 
 class OutgrewCap(Exception):
@@ -45,14 +42,21 @@ class Snapshot(NamedTuple):
 @contextlib.contextmanager
 def snapshot_for(session: Session) -> Iterator[Snapshot]:
     with contextlib.ExitStack() as stack:
-        wire = _from_job(session) if session.plan.route == "snapshot" else stack.enter_context(_from_command(session))
+        terms = protection.terms_for(session.plan, session.work, session.room.for_shared_memory())
+        if session.plan.route == "snapshot":
+            workplace.set_terms(session.work, terms._replace(withheld_gpus=glob.glob("/dev/nvidia[0-9]*")))
+            wire = _from_job(session)
+        else:
+            wire = stack.enter_context(_from_command(session, terms))
+        wire.send("terms")
         greeting = wire.receive(_SNAPSHOT_SECONDS) or {"kind": "refused", "why": "The job's snapshot died at once."}
         if greeting["kind"] == "refused":
             raise Refused(greeting["why"])
         pid, started = greeting["pid"], identity.start_of(greeting["pid"])
         session.directory = greeting["directory"]
-        session.state["protection"] = session.state["protection"] or ("landlock" if greeting["landlock"] else "none")
         try:
+            if greeting["confinement"] is not None:
+                _require_consent(session, Confinement(*greeting["confinement"]))
             yield Snapshot(wire, pid)
         finally:
             if identity.start_of(pid) == started:
@@ -64,6 +68,13 @@ def snapshot_for(session: Session) -> Iterator[Snapshot]:
             deadline = time.monotonic() + 5
             while identity.start_of(pid) == started is not None and time.monotonic() < deadline:
                 time.sleep(0.01)
+
+
+def _require_consent(session: Session, confinement: Confinement) -> None:
+    """None of the user's code has run in the sandbox yet."""
+    session.state.update(protection=confinement.protection, open=confinement.open)
+    if set(confinement.open) - set(session.plan.agreed):
+        raise Refused(f"{protection.warning(confinement.open)} That needs your consent.")
 
 
 def _from_job(session: Session) -> Wire:
@@ -87,26 +98,25 @@ def _from_job(session: Session) -> Wire:
 
 
 @contextlib.contextmanager
-def _from_command(session: Session) -> Iterator[Wire]:
+def _from_command(session: Session, terms: Terms) -> Iterator[Wire]:
     plan, work = session.plan, session.work
-    shield = protection.for_command(plan.directory, work, [*plan.scratch, str(session.folder)])
-    if shield.name == "none" and not plan.unprotected:
-        raise LoaderscopeError("Nothing here can stop the command's writes. Install bubblewrap, or agree with --yes.")
-    if shield.name == "landlock":
-        shield = shield._replace(prefix=(sys.executable, "-I", "-c", _LANDLOCKED, str(_PACKAGE.parent), work))
-    session.state["protection"] = shield.name
+    grant = gpus.grant(session.room.job)
+    session.state["notes"] += filter(None, [grant.note])
+    terms = terms._replace(has_gpu=grant.visible != "", withheld_gpus=grant.withheld)
+    shield = protection.for_command(terms, work, plan.directory)
+    _require_consent(session, shield.confinement)
     session.announce("Calling the factory" if plan.route == "factory" else "Running the command up to its loader")
     # Under a recording of its own the hook numbers the loaders, and the script's `watch()` starts no second run.
     node = creation.create_node(
         Path(work, "replay"), plan.command, mode="run", environment={}, directory=plan.directory, listed=False
     )
-    recording = Recording(node)
+    recording = Recording(node, spool_parent=work)
     try:
         with open(Path(work, "output"), "ab") as output:
             script = subprocess.Popen(
                 [*shield.prefix, *plan.command],
                 cwd=plan.directory,
-                env=_environment(session, recording.spool),
+                env=_environment(session, recording.spool, grant),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -114,7 +124,7 @@ def _from_command(session: Session) -> Iterator[Wire]:
                 preexec_fn=family.give_way,
             )
         recording.start(script.pid, mode="run", quiet=True)
-        wire = _await_loader(session, script)
+        wire = _await_loader(session, script, grant)
         recording.finish(None)
         yield wire
     finally:
@@ -122,12 +132,14 @@ def _from_command(session: Session) -> Iterator[Wire]:
         family.kill_descendants(os.getpid())
 
 
-def _environment(session: Session, spool: str) -> dict[str, str]:
+def _environment(session: Session, spool: str, grant: gpus.Grant) -> dict[str, str]:
     plan = session.plan
     environment = {name: value for name, value in os.environ.items() if name != records.OURS_VARIABLE} | plan.variables
     search = [str(_PACKAGE / "hook" / "site"), environment.get("PYTHONPATH")]
     if plan.programs:
         environment["PATH"] = os.pathsep.join([plan.programs, environment.get("PATH", os.defpath)])
+    if grant.visible is not None:
+        environment[gpus.VISIBLE] = grant.visible
     environment.setdefault("PYTHONHASHSEED", "0")
     return environment | {
         "PYTHONPATH": os.pathsep.join(filter(None, search)),
@@ -139,13 +151,13 @@ def _environment(session: Session, spool: str) -> dict[str, str]:
     }
 
 
-def _await_loader(session: Session, script: subprocess.Popen[bytes]) -> Wire:
+def _await_loader(session: Session, script: subprocess.Popen[bytes], grant: gpus.Grant) -> Wire:
     plan, meter = session.plan, Meter(script.pid)
     patience = _REPLAY_SECONDS if plan.seconds is None else max(_LEAST_REPLAY_SECONDS, 20 * plan.seconds)
     deadline = time.monotonic() + patience
     while (wire := session.accept(0.05)) is None:
         if script.poll() is not None:
-            raise LoaderscopeError(_why_it_ended(session, script.returncode))
+            raise LoaderscopeError(_why_it_ended(session, script.returncode, grant))
         if time.monotonic() > deadline:
             raise LoaderscopeError(
                 f"The command did not reach loader {plan.loader} in {words.duration(patience)}. "
@@ -159,7 +171,7 @@ def _await_loader(session: Session, script: subprocess.Popen[bytes]) -> Wire:
     return wire
 
 
-def _why_it_ended(session: Session, code: int) -> str:
+def _why_it_ended(session: Session, code: int, grant: gpus.Grant) -> str:
     plan = session.plan
     with open(Path(session.work, "output"), "rb") as output:
         output.seek(max(0, os.fstat(output.fileno()).st_size - 3000))
@@ -171,5 +183,9 @@ def _why_it_ended(session: Session, code: int) -> str:
     else:
         which = f"loader {plan.loader}" + f" of rank {plan.rank}" * bool(plan.rank)
         return f"The command ended without iterating {which}. Check --loader and --rank; `python -I` hides loaders."
-    advice = protection.advice_for(said, plan.directory) if session.state["protection"] != "none" else None
+    if not plan.network and refusals.needs_network(said):
+        return f"{problem} {refusals.NEEDS_NETWORK}"
+    advice = refusals.advice_for(said, plan.directory) if session.state["protection"] != "none" else None
+    if grant.visible is not None and "cuda" in said.lower():
+        advice = "It may not use a GPU that a live job has. Stop that job, or build the loader alone with --factory."
     return f"{problem} {advice or said.rpartition(chr(10))[2]}\n{said}"

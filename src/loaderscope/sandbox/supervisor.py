@@ -16,7 +16,7 @@ import loaderscope
 from loaderscope import memory_file
 from loaderscope.collector.launch import own_environment
 from loaderscope.errors import LoaderscopeError
-from loaderscope.sandbox import family, protection, wire, workplace
+from loaderscope.sandbox import family, wire, workplace
 from loaderscope.sandbox import folder as folders
 from loaderscope.sandbox.plan import Plan
 
@@ -29,9 +29,6 @@ def start(plan: Plan, folder: Path) -> tuple[str, subprocess.Popen[bytes]]:
     """Returns the workplace, where a snapshot can connect from now on, and a short-lived child to wait for."""
     work = workplace.create()
     try:
-        # A flamegraph of a variant is written into its small run.
-        writable = [work, protection.DEVICES, "/proc", str(folder), *plan.scratch]
-        workplace.set_terms(work, route=plan.route, writable=writable, loader=plan.loader, rank=plan.rank)
         with wire.listen(work) as listener, open(memory_file.create("loaderscope-plan"), "w+") as settings:
             # Not as arguments, which every user can read: a command may hold secrets.
             json.dump([dataclasses.asdict(plan), str(folder), work, listener.fileno()], settings)

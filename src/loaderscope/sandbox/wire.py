@@ -59,6 +59,9 @@ class Wire:
         message: Message = json.loads(line)
         return message
 
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
     def close(self) -> None:
         self.closed = True
         self._socket.close()

@@ -7,8 +7,9 @@ import os
 import shutil
 import signal
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from loaderscope.collector import procfs
 from loaderscope.errors import LoaderscopeError
@@ -17,9 +18,28 @@ from loaderscope.store import files
 _PREFIX = "loaderscope-trial-"
 _TERMS = "terms.json"
 _LONGEST_PARENT = 40  # multiprocessing makes sockets below it, and their paths hold 107 bytes
+MEMORY = "memory"
 STACKS = "stacks"
 STACK_SIGNAL = getattr(signal, "SIGRTMAX", 0) - 2
 """Makes a process of a pass write its stack to the file STACKS."""
+
+
+class Terms(NamedTuple):
+    """What the process that holds the loader must know to confine itself."""
+
+    route: str
+    loader: int
+    rank: int
+    writable: list[str]
+    network: bool
+    may_lock: bool
+    shared_memory_bytes: int
+    sockets: list[str]
+    pipes: list[str]
+    agreed: list[str]
+    """The parts that may stay open."""
+    has_gpu: bool = False
+    withheld_gpus: Sequence[str] = ()
 
 
 def create() -> str:
@@ -27,6 +47,7 @@ def create() -> str:
         with contextlib.suppress(OSError):
             work = tempfile.mkdtemp(prefix=_PREFIX, dir=parent)
             os.mkdir(os.path.join(work, "tmp"))
+            os.mkdir(os.path.join(work, MEMORY))
             return work
     raise LoaderscopeError("A trial needs a temporary folder, and /tmp is not writable. Set TMPDIR to a short path.")
 
@@ -42,16 +63,15 @@ def _is_in_memory(path: str) -> bool:
     return max(above, default=(0, ""))[1] == "tmpfs"
 
 
-def set_terms(work: str, **terms: Any) -> None:
-    """What the process that holds the loader must know before it has talked to the supervisor."""
-    files.write_object(Path(work, _TERMS), terms)
+def set_terms(work: str, terms: Terms) -> None:
+    files.write_object(Path(work, _TERMS), terms._asdict())
 
 
-def terms(work: str) -> dict[str, Any]:
+def terms(work: str) -> Terms:
     found = files.read_object(Path(work), _TERMS)
     if found is None:
         raise LoaderscopeError("the trial has ended")
-    return found
+    return Terms(**found)
 
 
 def remove(work: str) -> None:

@@ -15,8 +15,9 @@ from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.review import findings_of
 from loaderscope.errors import LoaderscopeError
 from loaderscope.records import Event
-from loaderscope.sandbox import client, recommending, routes
+from loaderscope.sandbox import client, consent, protection, recommending, routes
 from loaderscope.sandbox import folder as folders
+from loaderscope.sandbox.confinement import Confinement
 from loaderscope.sandbox.folder import State
 from loaderscope.sandbox.plan import Plan, names_in
 from loaderscope.store import requests
@@ -28,6 +29,7 @@ from loaderscope.ui.fixes_result import ResultView
 _LENGTHS = {"Quick": None, "30 s": 30.0, "2 min": 120.0}
 _LENGTH_HINT = "How long each variant reads. Quick is 500 batches or 6 s."
 _FLAME_HINT = "Also capture each variant's first worker with memray. That slows every variant a little."
+_NETWORK_HINT = "Let the loader reach the network and local services. What it takes or writes there is real."
 
 
 class FixesTab:
@@ -35,12 +37,13 @@ class FixesTab:
         self._context = context
         self._toggles = fixes_toggles.Toggles()
         self._length, self._captures = next(iter(_LENGTHS)), False
+        self._network = False
         self._is_touched = self._is_starting = False
         self._problem: str | None = None
         self._asked: Plan | None = None
         """What this viewer last asked of a snapshot, in case that has to become a replay."""
-        self._awaiting: tuple[Plan, str] | None = None
-        """A replay and its protection, until the viewer agrees."""
+        self._awaiting: tuple[Plan, Confinement] | None = None
+        """A replay, or a trial whose sandbox is partly open, until the viewer agrees."""
         self._shown: Path | None = None
         self._states: dict[Path, State | None] = {}
         self._switches, self._controls, self._status, self._history = (
@@ -63,7 +66,7 @@ class FixesTab:
     def tick(self) -> None:
         loader, findings = self._loader(), self._findings()
         if not self._is_touched:
-            self._toggles.switch_on(list(recommending.reasons(findings))[:1])
+            self._toggles.switch_on(next(iter(recommending.variants_for(findings)), []))
         trials = self._read_trials()
         state = self._states.get(self._shown) if self._shown else None
         self._fall_back(state)
@@ -90,6 +93,7 @@ class FixesTab:
             if (self._states.get(folder) or {"status": "running"})["status"] == "running":
                 self._states[folder] = folders.read(folder)
         trials = [(folder, state) for folder in listed if (state := self._states[folder]) is not None]
+        trials = [(folder, state) for folder, state in trials if not routes.needs_consent(state)]
         if self._shown is None and trials and not self._is_starting and self._awaiting is None:
             self._shown = trials[0][0]
         return trials
@@ -98,12 +102,13 @@ class FixesTab:
         choice = fixes_toggles.choice
         lengths = [choice(name, f"length {name}", chosen=name == self._length, hint=_LENGTH_HINT) for name in _LENGTHS]
         flames = choice("With flamegraphs", "captures", chosen=self._captures, hint=_FLAME_HINT)
+        network = choice("Allow network", "network", chosen=self._network, hint=_NETWORK_HINT)
         return tag(
             "div",
             button("Try", "try", primary=True, hint="Run a copy of the loader with and without the chosen fixes."),
             button("Sweep workers", "sweep", hint="Try several numbers of workers, and plot speed against memory."),
             tag("div", *lengths, class_="choices push"),
-            tag("div", flames, class_="choices"),
+            tag("div", flames, network, class_="choices"),
             class_="bar",
         )
 
@@ -134,6 +139,8 @@ class FixesTab:
             self._length = rest
         elif verb == "captures":
             self._captures = not self._captures
+        elif verb == "network":
+            self._network = not self._network
         elif verb == "show":
             self._shown = next((folder for folder in self._states if folder.name == rest), self._shown)
             self._asked = None
@@ -152,7 +159,9 @@ class FixesTab:
             except LoaderscopeError as error:
                 self._problem = str(error)
         elif verb == "agree" and awaiting is not None:
-            self._start(dataclasses.replace(awaiting[0], unprotected=awaiting[1] == "none"))
+            plan, confinement = awaiting
+            consent.remember(self._context.run, confinement.open)
+            self._start(dataclasses.replace(plan, agreed=confinement.open))
         elif verb in ("try", "sweep"):
             variants = self._toggles.variants() if verb == "try" else fixes_toggles.sweep(loader, os.cpu_count() or 1)
             if is_running:
@@ -160,20 +169,23 @@ class FixesTab:
             elif not variants:
                 self._problem = "Switch on at least one fix first."
             else:
-                self._ask(Plan(variants=variants, seconds=_LENGTHS[self._length], captures=self._captures), None)
+                seconds = _LENGTHS[self._length]
+                self._ask(
+                    Plan(variants=variants, seconds=seconds, captures=self._captures, network=self._network), None
+                )
 
     def _ask(self, asked: Plan, why_replay: str | None) -> None:
         """A snapshot starts at once. A replay waits for the viewer's consent."""
         number, rank = self._context.loader, self._context.rank
 
-        def choose() -> tuple[Plan, str | None]:
+        def choose() -> tuple[Plan, Confinement | None]:
             subject = routes.subject_of(self._context.reopen(), number, rank)
             if (why := why_replay or routes.why_no_snapshot(subject)) is None:
                 return routes.for_snapshot(subject, asked), None
             plan = routes.for_replay(subject, asked, why)
-            return plan, routes.protection_of(plan)
+            return plan, protection.probe(plan)
 
-        def chosen(found: tuple[Plan, str | None]) -> None:
+        def chosen(found: tuple[Plan, Confinement | None]) -> None:
             plan, shield = found
             if shield is None:
                 self._start(plan)
@@ -195,7 +207,9 @@ class FixesTab:
     def _fall_back(self, state: State | None) -> None:
         if self._asked is not None and state is not None and state["status"] != "running":
             asked, self._asked = self._asked, None
-            if (why := routes.why_replay_instead(state)) is not None:
+            if routes.needs_consent(state):
+                self._awaiting = (asked, Confinement(state["protection"], state["open"]))
+            elif (why := routes.why_replay_instead(state)) is not None:
                 self._ask(asked, why)
 
     def _failed(self, problem: str) -> None:

@@ -14,6 +14,7 @@ from loaderscope.charts.markup import button, join, row, sentence, table, tag, t
 from loaderscope.charts.trial import colour_of
 from loaderscope.fixes.registry import CATALOGUE
 from loaderscope.sandbox import protection, result, routes
+from loaderscope.sandbox.confinement import Confinement
 from loaderscope.sandbox.folder import State
 from loaderscope.sandbox.plan import Plan
 
@@ -47,20 +48,26 @@ progress { width: 160px; }
 """
 INVITATION = (
     "Switch on a fix and press Try. A copy of the loader then runs with and without it, and you see its memory, its "
-    "speed, and whether the batches are the same. The job and your files are not changed."
+    "speed, and whether the batches are the same. It runs in a sandbox, and asks first if that is not closed."
 )
 
 
-def consent(plan: Plan, shield: str) -> Markup:
-    return tag(
-        "div",
-        tag("p", tag("strong", "This needs a replay."), " ", plan.notes[0].removesuffix(routes.REPLAYED)),
-        tag("p", "This command will run on this machine, up to where it first uses the loader:"),
-        tag("pre", routes.as_typed(plan)),
-        tag("p", f"Protection: {shield}; {protection.MEANINGS[shield]}. It may still use the network and the GPU."),
-        tag("div", button("Run the replay", "agree", primary=True), button("Do not run it", "decline"), class_="bar"),
-        class_="notice warning spaced",
-    )
+def consent(plan: Plan, confinement: Confinement) -> Markup:
+    is_replay = plan.route != "snapshot"
+    said = [tag("p", tag("strong", "This trial needs your consent."), " You are asked once for this run.")]
+    if is_replay:
+        name = confinement.protection
+        said = [
+            tag("p", tag("strong", "This needs a replay."), " ", plan.notes[0].removesuffix(routes.REPLAYED)),
+            tag("p", "This command will run on this machine, up to where it first uses the loader:"),
+            tag("pre", routes.as_typed(plan)),
+            tag("p", f"Protection: {name}; {protection.MEANINGS[name]}."),
+        ]
+    if confinement.open:
+        said.append(tag("p", protection.warning(confinement.open)))
+    agree = button("Run the replay" if is_replay else "Run the trial", "agree", primary=True)
+    answers = tag("div", agree, button("Do not run it", "decline"), class_="bar")
+    return tag("div", *said, answers, class_="notice warning spaced")
 
 
 def progress(stage: str, *, cancellable: bool) -> Markup:
