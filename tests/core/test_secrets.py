@@ -3,15 +3,21 @@
 import json
 import shlex
 import shutil
+import types
 from pathlib import Path
 
+import memray
 import pytest
 
+from loaderscope.census.survey import survey
+from loaderscope.flamegraph import captures, pages
 from loaderscope.sandbox import folder as trials
 from loaderscope.sandbox import remarks
 from loaderscope.store import private, quotations, secrets
 from loaderscope.store.creation import create_node
 from loaderscope.store.reader import RunFolder
+
+from support.jobs import Job, cli
 
 OLD_RUN = Path(__file__).parents[1] / "fixtures" / "format-1"
 
@@ -122,3 +128,67 @@ def test_a_trials_texts_are_whole_only_for_its_user(tmp_path, monkeypatch):
     assert gist["variants"][1]["error"].splitlines()[1:3] == [place, "KeyError"]
     remarks.keep(folder, remarks.whole(state))
     assert trials.read(folder) == state
+
+
+def test_a_census_names_a_key_by_its_position_unless_it_is_a_word_of_layout():
+    keys = ["train", "image_paths", 3, "hunter2", "https://me:pw@host/a.tar", "jane_doe", 19700101, ("a", "b")]
+    dataset = types.SimpleNamespace(splits={key: list(range(100)) for key in keys}, **{"Jane Doe": list(range(100))})
+    found = survey({"dataset": dataset}, seconds=60, entries=8, most=1000, growth=False)
+    labels = ["'train'", "'image_paths'", "3", "#3", "#4", "#5", "#6", "#7"]
+    expected = {f"dataset.splits[{label}]" for label in labels} | {"dataset.__dict__[#1]"}
+    assert {holder["path"] for holder in found["holders"]} == expected
+
+
+@pytest.mark.job
+def test_a_crashed_jobs_folder_and_report_hold_no_secret(tmp_path):
+    source = """
+    import ctypes
+
+    class Data(Dataset):
+        index = {"hunter2": [str(n) for n in range(200_000)], "train": [str(n) for n in range(200_000)]}
+        def __len__(self):
+            return 10**6
+        def __getitem__(self, index):
+            if os.path.exists("crash"):
+                ctypes.memmove(0, b"hunter2", 7)  # hunter2
+            return index
+
+    for _ in until_stopped(DataLoader(Data(), num_workers=1)):
+        pass
+    """
+    with Job(tmp_path, source, arguments=["--db", "pg://me:hunter2@db"]) as job:
+        job.wait_for(lambda: b"index['train']" in (job.run.nodes[0].path / "events.jsonl").read_bytes(), "the census")
+        (tmp_path / "crash").touch()
+        job.launcher.wait(300)
+    assert 'ctypes.memmove(0, b"***", 7)' in cli("stacks", job.path).stdout
+    assert cli("report", job.path, "--html", job.path / "report.html").returncode == 0
+    assert b"hunter2" not in stored_in(job.path)
+
+
+def test_a_run_that_was_stored_unfiltered_is_shown_and_exported_filtered(tmp_path):
+    node = Path(shutil.copytree(OLD_RUN, tmp_path / "run"), "nodes", "node")
+    (capture,) = node.glob("captures/*")
+    line = 'get("hunter2")'
+    info = json.loads((node / "node.json").read_text())
+    info["command"].append("hunter2")
+    (node / "node.json").write_text(json.dumps(info))
+    stacks = json.loads((capture / "stacks.json").read_text())
+    stacks["frames"] = [frame | {"source": line} for frame in stacks["frames"]]
+    (capture / "stacks.json").write_text(json.dumps(stacks))
+    (capture / "memray.bin").write_bytes((capture / "memray.bin").read_bytes().replace(b"train.py", b"hunter2!", 1))
+    cut_key = repr("hunter2" * 10)[:60]
+    frame = {"function": "load", "file": "a.py", "line": 1, "user": True, "source": line}
+    events = (node / "events.jsonl").read_text().replace('"frames":[]', f'"frames":[{json.dumps(frame)}]')
+    events = events.replace("dataset.decoded", f"dataset.a['hunter2'][{cut_key}]['train']")
+    events = events.replace('"It was between fetches."', json.dumps(f"40% of loading is at f (a.py:1): `{line}`."))
+    (node / "events.jsonl").write_text(events)
+
+    run = RunFolder(tmp_path / "run")
+    assert run.command == "/opt/python/bin/python3 train.py '***'"
+    assert private.invocation_of(run.nodes[0].info).command == info["command"]
+    shown = json.dumps([run.nodes[0].events, run.nodes[0].latest])
+    assert "dataset.a[***][***]['train']" in shown and "hunter2" not in shown
+    opened = captures.Capture(run.nodes[0], capture.name)
+    assert "hunter2" not in pages.standalone(opened)
+    (tmp_path / "exported.bin").write_bytes(opened.memray_file())
+    assert memray.FileReader(tmp_path / "exported.bin").metadata.command_line.strip() == "***"

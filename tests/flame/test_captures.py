@@ -35,7 +35,7 @@ if __name__ == "__main__":
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
-    with Puppets(tmp_path_factory.mktemp("captures"), MAIN, arguments=["--token", SECRET]) as job:
+    with Puppets(tmp_path_factory.mktemp("captures"), MAIN, arguments=["--token", f"{SECRET} 12345 /{SECRET}"]) as job:
         job.order(job.process(None)[1], "nothing")
         yield job
         assert job.finish() == 0
@@ -108,7 +108,7 @@ def test_the_capture_is_marked_and_memrays_file_opens_without_the_jobs_secrets(j
     )
     reader = memray.FileReader(capture.folder / layout.MEMRAY_FILE)
     assert sum(record.size for record in reader.get_leaked_allocation_records()) >= LEAK
-    assert reader.metadata.command_line.strip() == "train.py --token ***"
+    assert reader.metadata.command_line.strip() == "train.py --token *** *** ***"
     assert not any(SECRET.encode() in path.read_bytes() for path in capture.folder.iterdir())
 
 
@@ -141,7 +141,7 @@ def test_the_python_api_gives_a_frozen_result_that_is_safe_in_a_notebook(job):
     with pytest.raises(AttributeError):
         flame.top = ()
     shown = api.result(job.capture(job.process(0, 1), "leak"))._repr_html_()
-    assert "&lt;b&gt;kept&lt;/b&gt;" in shown and len(shown) < 5000
+    assert "np.ones(1&lt;&lt;18" in shown and len(shown) < 5000
 
 
 def test_left_to_choose_the_command_takes_the_worker_that_grows_most(job, tmp_path):

@@ -126,7 +126,7 @@ def test_an_event_that_names_no_capture_is_not_listed(tmp_path):
     assert [each.name for each in captures.listed(RunFolder(tmp_path / "run"))] == [NAME]
 
 
-def test_a_file_that_memray_cannot_read_is_kept_and_gives_a_clear_error(tmp_path):
+def test_a_file_that_memray_cannot_read_gives_a_clear_error_and_is_not_kept_unmasked(tmp_path):
     node = stored_run(tmp_path / "run", about(), summary(MIB))
     (tmp_path / "garbage").write_bytes(b"not memray's" * 100)
     descriptor = os.open(tmp_path / "garbage", os.O_RDONLY)
@@ -134,6 +134,6 @@ def test_a_file_that_memray_cannot_read_is_kept_and_gives_a_clear_error(tmp_path
     program = "from loaderscope.flamegraph.saving import main; main()"
     subprocess.run([sys.executable, "-c", program, "", json.dumps(settings)], pass_fds=[descriptor], check=True)
     os.close(descriptor)
-    assert (node.path / layout.CAPTURES / NAME / layout.MEMRAY_FILE).stat().st_size == 1200
+    assert not (node.path / layout.CAPTURES / NAME / layout.MEMRAY_FILE).exists()
     with pytest.raises(LoaderscopeError, match="has no summary: memray could not read it"):
         Capture(node, NAME)

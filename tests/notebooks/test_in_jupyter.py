@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from support.browser import wait_until_plots_move
 from support.jobs import wait_for
 from support.lab import BASE_URL, Notebook, jupyter, opened_in_jupyter, write_notebook
-from support.notebooks import processes_naming
+from support.notebooks import private_link, processes_naming
 
 pytestmark = [pytest.mark.job, pytest.mark.browser]
 
@@ -66,9 +66,18 @@ def test_the_page_lives_in_jupyterlab_while_a_cell_blocks_and_tries_a_fix(tmp_pa
 
         page.locator("[data-jp-item-name='save']").click()
         saved = tmp_path / "job.ipynb"
-        direct = wait_for(lambda: re.search(r"http://127.0.0.1:\d+/\?token=\w+", saved.read_text()), "the save")[0]
+        text = wait_for(lambda: "file://" in saved.read_text() and saved.read_text(), "the save")
+        direct = private_link(text)
         assert saved.stat().st_size < 20_000
         assert urllib.request.urlopen(direct).status == 200
+        address, _, token = direct.partition("?token=")
+        assert token not in text and re.search(r"ls_token=([^&]+)", frame.url)[1] not in text
+        ticket = re.search(r"\d+\.[0-9a-f]{8}\.[0-9a-f]{32}", text)[0]
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            urllib.request.urlopen(f"{address}?ticket={ticket}&ls_token={'a' * 40}")
+
+        page.reload()
+        expect(Notebook(page).frame(0).get_by_text("Each worker is copying").first).to_be_visible()
 
     wait_for(lambda: not processes_naming(tmp_path / "run"), "the collector and the page's server to end")
     with pytest.raises(urllib.error.URLError):

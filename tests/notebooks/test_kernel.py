@@ -17,7 +17,7 @@ from loaderscope.run import Findings
 from loaderscope.store.reader import RunFolder
 
 from support.jobs import PATIENCE, wait_for
-from support.notebooks import Kernel, errors, printed, processes_naming, shown
+from support.notebooks import Kernel, errors, printed, private_link, processes_naming, shown
 
 pytestmark = pytest.mark.job
 
@@ -79,14 +79,14 @@ def interrupted(kernel, source):
 
 def test_re_running_and_interrupting_keep_one_collector_and_one_server(kernel, runs):
     cell = f"run = loaderscope.watch('{runs}/again'); run.show()"
-    link = link_in(shown(kernel.succeeds(cell), "text/plain"))
+    link = private_link(shown(kernel.succeeds(cell), "text/plain"))
     ours = processes_naming(runs / "again")
     for part in ("loaderscope.collector", "loaderscope.ui"):
         assert len(processes_naming(part, runs / "again")) == 1
 
     assert errors(interrupted(kernel, f"{cell}; train(range(10**6), None)")) == ["KeyboardInterrupt: "]
     again = kernel.succeeds(f"{cell}; loaderscope.watch().show()")
-    assert link_in(shown(again, "text/plain")) == link
+    assert private_link(shown(again, "text/plain")) == link
     assert processes_naming(runs / "again") == ours
     assert answers(link)
 
@@ -101,12 +101,12 @@ def test_re_running_and_interrupting_keep_one_collector_and_one_server(kernel, r
         server.kill()
         # Its command line vanishes before its last thread has, and only then can its parent tell.
         assert select.select([ended], [], [], PATIENCE)[0]
-    assert answers(link_in(shown(kernel.succeeds("run.show()"), "text/plain")))
+    assert answers(private_link(shown(kernel.succeeds("run.show()"), "text/plain")))
 
 
 def test_only_the_newest_pages_keep_a_server(kernel, runs):
     outputs = [kernel.succeeds("with loaderscope.watch() as run: run.show()") for _ in range(4)]
-    assert [answers(link_in(shown(each, "text/plain"))) for each in outputs] == [False, True, True, True]
+    assert [answers(private_link(shown(each, "text/plain"))) for each in outputs] == [False, True, True, True]
     assert len(processes_naming("loaderscope.ui", runs)) == 3
 
 
@@ -125,7 +125,7 @@ def test_colab_is_asked_for_the_frame(kernel):
             loaderscope.watch().show()
     """)
     port, path = json.loads(printed(outputs))
-    assert answers(f"http://127.0.0.1:{port}{path}")
+    assert [answers(f"http://127.0.0.1:{port}{path}") for _ in range(2)] == [True, False]
 
 
 def test_the_magic_watches_one_cell_and_leaves_its_names_and_its_value(kernel, runs):
@@ -164,8 +164,9 @@ def test_a_restart_leaves_nothing_running_and_no_token_that_works(tmp_path, is_k
             batches = iter(DataLoader(range(1000), num_workers=2, multiprocessing_context="fork"))
             next(batches)
         """)
-        link = link_in(shown(outputs))
+        link = private_link(shown(outputs, "text/plain"))
         assert answers(link)
+        assert link.partition("=")[2] not in json.dumps(outputs)
         assert len(json.dumps(outputs)) < 10_000
         kernel.manager.restart_kernel(now=is_killed)
         kernel.client.wait_for_ready(PATIENCE)

@@ -1,6 +1,7 @@
 """Real kernels for tests: whole notebooks, or a cell at a time."""
 
 import contextlib
+import re
 import sys
 import textwrap
 from pathlib import Path
@@ -56,6 +57,13 @@ def processes_naming(*texts):
             if all(str(text) in command for text in texts) and is_alive(process):
                 found.append(process)
     return found
+
+
+def private_link(text):
+    """The page's link, from the file that `show()` names in its plain-text output."""
+    forwarder = Path(re.search(r"file://(\S+\.html)", text)[1])
+    assert forwarder.stat().st_mode & 0o777 == 0o600
+    return re.search(r'url=([^"]+)', forwarder.read_text())[1]
 
 
 class Kernel:

@@ -28,7 +28,7 @@ class Puppet(Dataset):
 
     def leak(self):
         for _ in range(128):
-            self.kept.append(np.ones(2**18, np.uint8))  # <b>kept</b>
+            self.kept.append(np.ones(1<<18, np.uint8))
 
     def spike(self):
         briefly = np.ones(2**26, np.uint8)

@@ -4,6 +4,7 @@ import asyncio
 import re
 import socket
 import sys
+import time
 import urllib.error
 import urllib.request
 
@@ -13,7 +14,7 @@ from bokeh.util.token import generate_jwt_token
 from tornado.httpclient import HTTPClientError, HTTPRequest
 from tornado.websocket import websocket_connect
 
-from loaderscope.ui import background
+from loaderscope.ui import background, tickets
 
 from support.browser import Server
 from support.generated import generate
@@ -70,6 +71,21 @@ def test_a_websocket_needs_the_session_that_the_page_hands_out(link):
     status, page = fetch(link.replace("token", "ls_token"))
     assert status == 200
     assert "ACK" in asyncio.run(greeting(re.search(r'"token":"([^"]+)"', page)[1]))
+
+
+def test_a_ticket_lets_in_one_browser_and_only_for_a_minute(link, monkeypatch):
+    address, _, token = link.partition("?token=")
+    ticket = tickets.issue(token)
+    with monkeypatch.context() as patch:
+        earlier = time.time() - 62
+        patch.setattr(time, "time", lambda: earlier)
+        expired = tickets.issue(token)
+    for wrong in (expired, tickets.issue("another server's"), "%ff", ""):
+        assert fetch(f"{address}?ticket={wrong}&ls_token={'a' * 40}")[0] == 403
+    assert fetch(f"{address}?ls_token={ticket}")[0] == 403
+    assert fetch(f"{address}?ticket={ticket}&ls_token={'b' * 40}")[0] == 200
+    assert fetch(f"{address}?ticket={ticket}&ls_token={'c' * 40}")[0] == 403
+    assert fetch(f"{address}?ls_token={'b' * 40}")[0] == 200
 
 
 def test_bad_input_gets_one_line(run, tmp_path):

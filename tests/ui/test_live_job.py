@@ -62,19 +62,18 @@ def test_the_plots_move_under_run_serve_and_under_panel_serve(tmp_path):
             expect(page.get_by_role("heading", name="Private memory per process")).to_be_visible()
 
         port = free_port()
-        options = ["--address", "127.0.0.1", "--port", port]
+        options = ["--address", "127.0.0.1", "--port", port, "--reuse-sessions"]
         with Server([sys.executable, "-m", "panel", "serve", APP, *options, "--args", job.path]) as server:
             server.printed("(Starting Bokeh server with process id)")
-            with opened(f"http://localhost:{port}/app") as page:
+            with opened(f"http://localhost:{port}/app?token=wrong") as page:
+                expect(page.get_by_text("This page needs its token")).to_be_visible()
+                assert "train.py" not in page.content() and not plotted(page, "workers")
+            assert server.link.startswith(f"http://localhost:{port}/app?token=")
+            # At the address that Panel prints. Its first websocket is refused, which is a script error.
+            with opened(server.link.replace("localhost", "127.0.0.1"), strict=False) as page:
                 wait_until_plots_move(page)
-                page.get_by_role("tab", name="Look inside").click()
-                expect(page.get_by_text("This page may only look").first).to_be_visible()
-            # The link as Panel prints it. Its first websocket is refused, which is a script error.
-            link = server.printed(r"running at: (\S+)") + server.printed(r"([?]token=\w+) ")
-            with opened(link, strict=False) as page:
-                page.get_by_role("tab", name="Look inside").click()
-                expect(page.get_by_role("tab", name="Look inside")).to_have_attribute("aria-selected", "true")
-                expect(page.get_by_text("This page may only look")).to_have_count(0)
+                page.goto(f"http://localhost:{port}/app")
+                expect(page.get_by_text("This page needs its token")).to_be_visible()
         assert job.finish() == 0
         wait_for(lambda: not job.tree(), "the server to end with the job")
 

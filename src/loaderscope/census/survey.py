@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from loaderscope.census import inspection, sizes
-from loaderscope.census.walker import LARGE, Place, walk
+from loaderscope.census.walker import LARGE, Place, storable_label, walk
 from loaderscope.interruptions import suppress
 from loaderscope.unpatched import time
 
@@ -35,7 +35,7 @@ def survey(roots: Mapping[str, object], *, seconds: float, entries: int, most: i
     numbers: dict[int, str] = {}
     stages: dict[str, None] = {}
     large: list[tuple[int, Place, Any]] = []
-    for place in walk(roots, seconds=seconds / 2, most=most, all_globals=growth):
+    for place in walk(roots, seconds=seconds / 2, most=most, all_globals=growth, label=storable_label):
         value = place.value
         if place.alias:
             continue

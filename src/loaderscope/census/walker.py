@@ -8,14 +8,17 @@ import gc
 import itertools
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from loaderscope.census import inspection
 from loaderscope.interruptions import suppress
+from loaderscope.store import vocabulary
 from loaderscope.unpatched import time
 
 Link = Literal["root", "attribute", "item", "column", "global", "cell", "local"]
+Label = Callable[[object, int], str]
+"""How a key is written in a path, given its position."""
 
 LARGE = 64
 """A container with more entries than this is yielded but not entered."""
@@ -50,8 +53,22 @@ def loader_roots(loader: Any) -> dict[str, object]:
     return {name: stored[name] for name in ("dataset", "collate_fn", "worker_init_fn") if stored.get(name) is not None}
 
 
+def true_label(key: object, position: int) -> str:
+    return repr(key)[:60] if type(key) in (str, int) else f"#{position}"
+
+
+def storable_label(key: object, position: int) -> str:
+    """A key may be a sample's or a secret, so it is named by its position unless it is a word such as `train`."""
+    return repr(key) if vocabulary.is_layout(key) else f"#{position}"
+
+
 def walk(
-    roots: Mapping[str, object], *, seconds: float = 5.0, most: int = 200_000, all_globals: bool = False
+    roots: Mapping[str, object],
+    *,
+    seconds: float = 5.0,
+    most: int = 200_000,
+    all_globals: bool = False,
+    label: Label = true_label,
 ) -> Iterator[Place]:
     """Yield every reference under the roots, nearest first, until the time or the count is spent.
 
@@ -74,11 +91,11 @@ def walk(
             continue
         if type(place.value) not in _ATOMS:
             seen[id(place.value)] = place.value
-            queue.extend(_children(place, all_globals))
+            queue.extend(_children(place, all_globals, label))
         yield place
 
 
-def _children(place: Place, all_globals: bool) -> Iterator[Place]:
+def _children(place: Place, all_globals: bool, label: Label) -> Iterator[Place]:
     path, value, kind = place.path, place.value, type(place.value)
     if kind is types.FunctionType:
         yield from _function_children(value, all_globals)
@@ -105,16 +122,17 @@ def _children(place: Place, all_globals: bool) -> Iterator[Place]:
     elif issubclass(kind, type):
         yield from _class_children(value)
     elif inspection.is_a(value, "pandas", "DataFrame") or inspection.is_a(value, "pandas", "Series"):
-        yield from _columns(path, value)
+        yield from _columns(path, value, label)
     elif not str(kind.__module__).startswith(_DEAD_ENDS):
-        yield from _items(path, value)
-        for name, item in inspection.attributes(value):
-            yield Place(f"{path}.{name}", item, value, "attribute", name)
+        yield from _items(path, value, label)
+        for position, (name, item) in enumerate(inspection.attributes(value)):
+            step = f".{name}" if name.isidentifier() else f".__dict__[{label(name, position)}]"
+            yield Place(path + step, item, value, "attribute", name)
         if inspection.is_user_module(kind.__module__):
             yield Place(kind.__name__, kind, value, "attribute", "__class__")
 
 
-def _items(path: str, value: Any) -> Iterator[Place]:
+def _items(path: str, value: Any, label: Label) -> Iterator[Place]:
     base = inspection.container_type(value)
     if base not in (list, tuple, dict):
         return
@@ -123,9 +141,9 @@ def _items(path: str, value: Any) -> Iterator[Place]:
         holds_datasets = inspection.is_a(inspection.sample(value, 1)[0][-1], "torch.utils.data", "Dataset")
         if total > _MOST_PARTS or not holds_datasets:
             return
-    for key, item in list(dict.items(value) if base is dict else enumerate(base.__iter__(value))):
-        label = repr(key)[:60] if type(key) in (str, int) else "…"
-        yield Place(f"{path}[{label}]", item, value, "item", key)
+    entries = list(dict.items(value) if base is dict else enumerate(base.__iter__(value)))
+    for position, (key, item) in enumerate(entries):
+        yield Place(f"{path}[{label(key, position)}]", item, value, "item", key)
 
 
 def _class_children(cls: type) -> Iterator[Place]:
@@ -175,7 +193,7 @@ def _generator_children(generator: Any) -> Iterator[Place]:
             yield Place(generator.__qualname__, generator.gi_yieldfrom, generator, "local", None)
 
 
-def _columns(path: str, table: Any) -> Iterator[Place]:
+def _columns(path: str, table: Any, label: Label) -> Iterator[Place]:
     """A column of Python objects is yielded as its object array. Other blocks come whole, with no key."""
     manager = dict(inspection.attributes(table)).get("_mgr")
     is_frame = inspection.is_a(table, "pandas", "DataFrame")
@@ -187,4 +205,4 @@ def _columns(path: str, table: Any) -> Iterator[Place]:
         rows = values if values.ndim == 2 else values[sys.modules["numpy"].newaxis]
         for row, position in zip(rows[:LARGE], block.mgr_locs.as_array, strict=False):
             name = manager.axes[0][position]  # type: ignore[union-attr]
-            yield Place(f"{path}[{name!r}]", row, table, "column", name)
+            yield Place(f"{path}[{label(name, position)}]", row, table, "column", name)

@@ -11,6 +11,7 @@ import typer
 from loaderscope import words
 from loaderscope.cli import output
 from loaderscope.diagnosis.finding import from_json, trial_command
+from loaderscope.store.secrets import MASK
 
 _COLOURS = {"critical": "bold red", "warning": "bold yellow", "note": "bold"}
 _MOST_ROWS = 24
@@ -49,7 +50,8 @@ def command(
                 output.line("Nothing was found wrong with its loaders. The job's own output may say how it ended.")
             else:
                 output.line("Nothing was found from outside." if attached else "Nothing was found wrong.", "green")
-        target = f"-- {folder.command}" if attached else shlex.quote(run) if run else ""
+        typed = "COMMAND" if MASK in folder.command else folder.command
+        target = f"-- {typed}" if attached else shlex.quote(run) if run else ""
         print_findings(document["findings"], target)
         _print_figures(document)
 

@@ -274,5 +274,5 @@ class Job:
     def _off(self, process: Tracked, at: float, message: Message) -> None:
         process.goodbye = "finished"
         for what in ("batches", "hook"):
-            self.recorder.gap(what, f"The hook turned itself off: {message['why']}.")
+            self.recorder.gap(what, f"The hook turned itself off: {message['why'].partition(': ')[0]}.")
         self.recorder.say_once("off", f"the hook is off ({message['why']}). The job runs on; memory is still watched.")

@@ -11,9 +11,10 @@ import subprocess
 import sys
 from typing import TYPE_CHECKING, Any
 
-from loaderscope import words
+from loaderscope import memory_file, words
 from loaderscope.census.inspection import is_user_file
 from loaderscope.collector import procfs
+from loaderscope.store import quotations
 
 if TYPE_CHECKING:
     from loaderscope.collector.desk import Desk, Task
@@ -80,7 +81,7 @@ def _output_of(command: list[str], desk: Desk, deadline: float) -> Task[str | No
         yield
     if not in_time():
         return None
-    with open(os.memfd_create("py-spy"), "rb") as output:
+    with open(memory_file.create("py-spy"), "rb") as output:
         reader = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         _running.add(reader)
         try:
@@ -114,6 +115,6 @@ def frames_in(dump: str) -> Frames:
 def _frame(function: str, file: str, line: int) -> dict[str, Any]:
     user = is_user_file(file) and not _STANDARD_LIBRARY.search(file)  # the job may run on another Python than ours
     readable = user and os.path.isabs(file) and os.path.isfile(file)
-    source = linecache.getline(file, line).strip()[:200] if readable else ""
-    function, file, source = map(words.printable, (function, file, source))
+    source = quotations.source_line(linecache.getlines(file), line) if readable else ""
+    function, file, source = map(words.printable, (function, quotations.mask_urls(file), source))
     return {"function": function, "file": file, "line": line or None, "user": user, "source": source}

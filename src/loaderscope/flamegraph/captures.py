@@ -9,8 +9,8 @@ from typing import Any
 
 from loaderscope import words
 from loaderscope.errors import LoaderscopeError
-from loaderscope.flamegraph import explanation, layout
-from loaderscope.store import files
+from loaderscope.flamegraph import explanation, header, layout
+from loaderscope.store import files, unfiltered
 from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
 from loaderscope.store.shapes import number, record, text, whole
 
@@ -65,6 +65,8 @@ class Capture:
             )
         if not self._is_sound():
             raise LoaderscopeError(f"Capture {name} is damaged. Capture again, or ask for a fresh copy of the run.")
+        if not node.is_filtered:
+            unfiltered.filter_frames(self.stacks["frames"])
         self.process = node.processes[self.about["process"]]
         self.partial = explanation.partial(self.about)
         self.explanation = explanation.explain(self.about, self.stacks, is_worker=self.process.role == "worker")
@@ -112,8 +114,11 @@ class Capture:
                     raise LoaderscopeError(
                         f"memray's file is over {words.size(4 * layout.MOST_BYTES)}. Copy it from {self.folder}."
                     )
-                return file.read()
+                stored = file.read()
         except OSError as error:
             raise LoaderscopeError(
                 f"memray's file is not in {self.folder}: the disk was full, or it was deleted. Capture again."
             ) from error
+        if self.node.is_filtered:
+            return stored
+        return header.without_secrets(stored, header.USUAL_START, self.node.command)

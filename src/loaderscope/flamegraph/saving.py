@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from loaderscope import words
-from loaderscope.flamegraph import layout
-from loaderscope.store import files, secrets
+from loaderscope.flamegraph import header, layout
+from loaderscope.store import files
 
 _PIECE = 4 * words.MIB
 
@@ -27,7 +27,7 @@ def main() -> None:
     settings = json.loads(sys.argv[2])
     folder, (capture, cells) = Path(settings["folder"]), settings["descriptors"]
     summary: dict[str, Any]
-    command = ""
+    command = None
     try:
         from memray import FileReader
 
@@ -39,25 +39,26 @@ def main() -> None:
         summary = summarise(reader, sources, settings["directory"])
     except (OSError, RuntimeError, ValueError, MemoryError, ImportError) as error:
         summary = {"error": f"memray could not read it ({words.printable(str(error))[:200]})"}
-    with contextlib.suppress(OSError):  # on a full disk, the summary is worth more than memray's own file
-        _copy(capture, folder / layout.MEMRAY_FILE, command)
+    if command is not None:
+        with contextlib.suppress(OSError):  # on a full disk, the summary is worth more than memray's own file
+            _copy(capture, folder, command)
     files.write_object(folder / layout.STACKS_FILE, summary)
 
 
-def _copy(capture: int, target: Path, command: str) -> None:
-    draft, size = target.with_name(f".{target.name}"), os.fstat(capture).st_size
+def _copy(capture: int, folder: Path, command: str) -> None:
+    """Nothing is copied unless its arguments are found, and so can be masked."""
+    head = os.pread(capture, _PIECE, 0)
+    start = head.find(command.encode(errors="replace") + b"\0", header.USUAL_START)
+    if start < 0:
+        return
+    stored = (files.read_object(folder.parent.parent, "node.json") or {}).get("command", [])
+    target = folder / layout.MEMRAY_FILE
+    draft = target.with_name(f".{target.name}")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            for offset in range(0, size, _PIECE):
-                piece = os.pread(capture, _PIECE, offset)
-                file.write(piece if offset else _without_secrets(piece, command))
+            file.write(header.without_secrets(head, start, stored))
+            for offset in range(len(head), os.fstat(capture).st_size, _PIECE):
+                file.write(os.pread(capture, _PIECE, offset))
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def _without_secrets(head: bytes, command: str) -> bytes:
-    """memray's header holds the job's arguments. The masked ones must take the same room."""
-    masked = " ".join(secrets.mask_command(command.split(" "))).encode(errors="replace")
-    plain = command.encode(errors="replace")
-    return head.replace(plain, masked[: len(plain)].ljust(len(plain)), 1)

@@ -13,6 +13,7 @@ from memray.reporters.frame_tools import is_cpython_internal
 
 from loaderscope import words
 from loaderscope.census.inspection import is_own_file, is_user_file
+from loaderscope.store import quotations
 
 Place = tuple[str, str, int]
 NO_STACK: Place = ("(no Python stack)", "", 0)
@@ -97,7 +98,7 @@ class _Frames:
             self._numbers[place] = len(self.listed)
             function, file, line = place
             is_python = place in self.python
-            shown = self._cells[file]["name"] if file in self._cells else file
+            shown = self._cells[file]["name"] if file in self._cells else quotations.mask_urls(file)
             texts = {"function": function, "file": shown, "source": self._source(file, line) if is_python else ""}
             self.listed.append(
                 {key: words.printable(value[:_MOST_TEXT]) for key, value in texts.items()}
@@ -107,6 +108,6 @@ class _Frames:
 
     def _source(self, file: str, line: int) -> str:
         if file in self._cells:
-            return "".join(self._cells[file]["lines"][line - 1 : line]).strip()
+            return quotations.source_line(self._cells[file]["lines"], line)
         path = os.path.join(self._directory, file)
-        return linecache.getline(path, line).strip() if os.path.isfile(path) else ""
+        return quotations.source_line(linecache.getlines(path), line) if os.path.isfile(path) else ""

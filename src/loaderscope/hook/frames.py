@@ -11,6 +11,7 @@ from typing import Any
 from loaderscope import words
 from loaderscope.census.inspection import is_own_file, is_user_file, shown_file
 from loaderscope.hook import guard, trainer
+from loaderscope.store import quotations
 
 _MOST_FRAMES = 128
 
@@ -40,6 +41,6 @@ def place_of(frame: FrameType) -> tuple[str, str, int | None]:
 
 def as_json(function: str, file: str, line: int | None) -> dict[str, Any]:
     user = is_user_file(file)
-    source = linecache.getline(file, line).strip()[:200] if user and line else ""
-    function, file, source = map(words.printable, (function, shown_file(file), source))
+    source = quotations.source_line(linecache.getlines(file), line) if user else ""
+    function, file, source = map(words.printable, (function, quotations.mask_urls(shown_file(file)), source))
     return {"function": function, "file": file, "line": line, "user": user, "source": source}

@@ -133,7 +133,11 @@ def _answer(line: bytes) -> None:
         reply = import_safely(f"loaderscope.hook.actions.{name}").answer(**request["arguments"])
         channel.send("reply", ticket=ticket, reply=reply)
     except Exception as error:  # noqa: BLE001 - a failed request is the asker's problem, never the job's
-        why = str(error) if isinstance(error, LoaderscopeError) else f"The request failed inside the job: {error!r}"
+        why = (
+            str(error)
+            if isinstance(error, LoaderscopeError)
+            else f"The request failed inside the job: {type(error).__name__}."
+        )
         with suppress(OSError):
             channel.send("reply", ticket=ticket, reply={"error": why})
     deadline = time.monotonic() + _REPLY_PATIENCE

@@ -1,4 +1,4 @@
-"""Who may see the page, and who may act on a job."""
+"""Who may see the page."""
 
 from __future__ import annotations
 
@@ -11,8 +11,12 @@ from tornado.httputil import HTTPServerRequest
 from tornado.routing import Matcher
 from tornado.web import RequestHandler
 
-_TOKEN_NAMES = ("token", "ls_token")
+from loaderscope.ui import tickets
+
+TOKEN_NAMES = ("token", "ls_token")
 """Behind Jupyter's proxy the second is needed, since Jupyter takes the first for its own."""
+_SHORTEST_TOKEN = 32
+REFUSAL = "This page needs its token. Open the whole link that loaderscope printed on the server's console."
 
 
 def new_token() -> str:
@@ -31,13 +35,24 @@ class Strangers(Matcher):
     """
 
     def __init__(self, token: str, session_key: str) -> None:
-        self._token, self._session_key = token, session_key
+        self._tokens = [token]
+        self._gate = tickets.Gate(token)
+        self._session_key = session_key
 
     def match(self, request: HTTPServerRequest) -> dict[str, Any] | None:
         is_library = request.path.startswith("/static/")  # Bokeh's and Panel's own scripts and fonts
-        offered = [given for name in _TOKEN_NAMES for given in request.query_arguments.get(name, ())]
-        has_token = any(matches(given, self._token) for given in offered)
+        offered = [given for name in TOKEN_NAMES for given in request.query_arguments.get(name, ())]
+        has_token = any(matches(given, token) for given in offered for token in self._tokens)
+        has_token |= self._redeem(request, offered)
         return None if is_library or has_token or (request.path == "/ws" and self._has_session(request)) else {}
+
+    def _redeem(self, request: HTTPServerRequest, offered: list[bytes]) -> bool:
+        """With a notebook's ticket, a browser brings a token of its own making, which is good from then on."""
+        ticket = request.query_arguments.get("ticket", [b""])[0].decode(errors="replace")
+        if not self._gate.admits(ticket):
+            return False
+        self._tokens += [given.decode(errors="replace") for given in offered if len(given) >= _SHORTEST_TOKEN]
+        return True
 
     def _has_session(self, request: HTTPServerRequest) -> bool:
         session = request.headers.get("Sec-WebSocket-Protocol", "").rpartition(",")[2].strip()
@@ -51,4 +66,4 @@ class Refusal(RequestHandler):
     def prepare(self) -> None:
         self.set_status(403)
         self.set_header("Content-Type", "text/plain; charset=utf-8")
-        self.finish("This page needs its token. Open the whole link that loaderscope printed when it started.\n")
+        self.finish(f"{REFUSAL}\nIn a notebook, run the cell again.\n")

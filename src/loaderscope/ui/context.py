@@ -16,7 +16,6 @@ from loaderscope.store.reader import NodeFolder, RunFolder
 from loaderscope.ui.changes import as_one_message
 
 Result = TypeVar("Result")
-READ_ONLY = "This page may only look. To act on the job, open the link with the token that the server printed."
 
 
 @dataclass
@@ -26,8 +25,6 @@ class Context:
     run: RunFolder
     """Refreshed by the page and shared with other viewers, so for the event loop only. A thread uses `reopen`."""
     document: Document
-    may_act: bool
-    """The viewer has the token or is logged in. Check it in the callback that acts, not only to disable a button."""
     node: NodeFolder | None = None
     rank: int | None = None
     loader: int | None = None

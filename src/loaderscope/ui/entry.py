@@ -1,8 +1,10 @@
-"""The page under plain `panel serve`, where anyone who reaches it may look, and acting needs a token or a login."""
+"""The page under plain `panel serve`, for those who have its token or a login."""
 
 from __future__ import annotations
 
 import functools
+import ipaddress
+import socket
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,19 +17,38 @@ from loaderscope.store import home
 from loaderscope.ui import access
 from loaderscope.ui.page import Page, argument
 
-
-@functools.cache
-def _token() -> str:
-    token = access.new_token()
-    print(f"loaderscope: to capture and run trials, add ?token={token} to the page's address.", file=sys.stderr)
-    return token
+_TOKEN = access.new_token()
 
 
 def page(arguments: Sequence[str]) -> Any:
     """`arguments` is what followed `--args`: a run, or nothing."""
+    pn.config.reuse_sessions = False  # or one visitor would be sent the page that was made for another
     is_logged_in = pn.state.user not in (None, "guest")
-    may_act = is_logged_in or access.matches(argument("token"), _token())
-    return Page(_run(arguments[0]) if arguments else None, may_act=may_act).view
+    if is_logged_in or any(access.matches(argument(name), _TOKEN) for name in access.TOKEN_NAMES):
+        return Page(_run(arguments[0]) if arguments else None).view
+    context: Any = pn.state.curdoc and pn.state.curdoc.session_context
+    if context is not None and context.server_context is not None:  # under --warm nobody has asked
+        route = context.server_context.application_context.url
+        _announce(_origin(context.request) + context.request.path.rpartition(route)[0] + route)
+    return pn.pane.Str(access.REFUSAL, styles={"font-size": "16px", "white-space": "normal"}, margin=24)
+
+
+def _origin(request: Any) -> str:
+    """From our own socket: a visitor's Host header could make the link lead the token elsewhere."""
+    own = request.connection.stream.socket
+    if own.family == socket.AF_UNIX:
+        return ""  # only the proxy in front knows
+    address, port = own.getsockname()[:2]
+    host = f"[{address}]" if ":" in address else address
+    if ipaddress.ip_address(address).is_loopback:
+        host = "localhost"  # the only origin from which Panel accepts a websocket unasked
+    return f"{request.protocol}://{host}:{port}"
+
+
+@functools.cache
+def _announce(address: str) -> None:
+    """Panel runs nothing of ours before the first visit."""
+    print(f"loaderscope: the page is at {address}?token={_TOKEN}", file=sys.stderr, flush=True)
 
 
 def _run(name: str) -> Path:

@@ -22,7 +22,7 @@ from loaderscope.sandbox.folder import State
 from loaderscope.sandbox.plan import Plan, names_in
 from loaderscope.store import requests
 from loaderscope.ui import fixes_toggles, fixes_views
-from loaderscope.ui.context import READ_ONLY, Context
+from loaderscope.ui.context import Context
 from loaderscope.ui.elements import Html
 from loaderscope.ui.fixes_result import ResultView
 
@@ -71,7 +71,7 @@ class FixesTab:
         state = self._states.get(self._shown) if self._shown else None
         self._fall_back(state)
         self._switches.show(loader and self._toggles.view(loader, findings, _ruled_out(trials, loader)))
-        self._controls.show(self._buttons() if loader and self._context.may_act else None)
+        self._controls.show(self._buttons() if loader else None)
         self._status.show(self._status_of(state, loader))
         self._result.show(self._shown, state)
         self._history.show(fixes_views.history(trials, self._shown) if len(trials) > 1 else None)
@@ -120,14 +120,14 @@ class FixesTab:
         if self._is_starting or (self._asked is not None and state is None):
             return fixes_views.progress("Starting the trial", cancellable=False)
         if state is not None and state["status"] == "running":
-            return fixes_views.progress(state["stage"], cancellable=self._context.may_act)
+            return fixes_views.progress(state["stage"], cancellable=True)
         if state is not None and state["status"] != "finished":
             return fixes_views.problem(
                 state["error"] or "The trial was cancelled.", "warning" if state["error"] else "note"
             )
         if loader is None:
             return notice(str(requests.no_loader_yet(self._context.run)))
-        return notice(READ_ONLY) if not self._context.may_act else None if state else notice(fixes_views.INVITATION)
+        return None if state else notice(fixes_views.INVITATION)
 
     def _act(self, action: str) -> None:
         verb, _, rest = action.partition(" ")
@@ -144,8 +144,6 @@ class FixesTab:
         elif verb == "show":
             self._shown = next((folder for folder in self._states if folder.name == rest), self._shown)
             self._asked = None
-        elif not self._context.may_act:
-            self._problem = READ_ONLY
         elif not self._is_starting and loader is not None:
             self._command(verb, loader)
         self.tick()

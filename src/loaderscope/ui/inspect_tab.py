@@ -18,7 +18,7 @@ from loaderscope.flamegraph.captures import Capture, Listed
 from loaderscope.flamegraph.session import Session
 from loaderscope.ui import inspect_views
 from loaderscope.ui.changes import react
-from loaderscope.ui.context import READ_ONLY, Context
+from loaderscope.ui.context import Context
 from loaderscope.ui.elements import Html, choice, offer
 from loaderscope.ui.inspect_capture import CaptureView
 
@@ -85,9 +85,7 @@ class InspectTab:
 
     def _button(self, label: str, act: Callable[[], None], variant: str) -> Any:
         def clicked() -> None:
-            if not self._context.may_act:
-                self._failed(READ_ONLY)
-            elif not self._busy:
+            if not self._busy:
                 self._problem = None
                 act()
 
@@ -129,7 +127,7 @@ class InspectTab:
         is_live = run.status == "running"
         self._controls.visible = is_live
         for button in self._buttons:
-            button.disabled = self._busy or not self._context.may_act
+            button.disabled = self._busy
         self._history.show(inspect_views.history(self._listed, shown) if self._listed else None)
         if self._busy:
             return
@@ -138,8 +136,6 @@ class InspectTab:
         elif not is_live:
             ended = "The job has ended, and no capture was taken. Captures and stacks need a live job."
             self._status.show(None if self._listed else notice(ended))
-        elif not self._context.may_act:
-            self._status.show(notice(READ_ONLY))
         else:
             self._status.show(None if self._listed or self._answer.markup else notice(_INVITATION))
 

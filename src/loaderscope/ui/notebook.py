@@ -22,7 +22,7 @@ from markupsafe import Markup
 from loaderscope import words
 from loaderscope.charts.markup import tag
 from loaderscope.store.reader import RunFolder
-from loaderscope.ui import background, opener
+from loaderscope.ui import background, opener, tickets
 from loaderscope.ui.notebook_displays import plain
 
 _MOST_SERVERS = 3
@@ -34,6 +34,10 @@ class _Server(NamedTuple):
     link: str
     port: int
     token: str
+    name: str
+    """Under this, a browser remembers its token."""
+    forwarder: str
+    """A private file that leads to the link, and so may be named in a saved notebook."""
     lifetime: contextlib.ExitStack
 
 
@@ -51,11 +55,13 @@ def show(run: RunFolder) -> None:
     elif "google.colab" in sys.modules:
         from google.colab import output
 
-        output.serve_kernel_port_as_iframe(server.port, path=f"/?ls_token={server.token}&embed=1", height=_HEIGHT)
+        path = f"/?ticket={tickets.issue(server.token)}&embed=1"
+        output.serve_kernel_port_as_iframe(server.port, path=path, height=_HEIGHT)
     else:
         from IPython.display import display
 
-        display({"text/html": _frame(server, later), "text/plain": f"The page is at {server.link}"}, raw=True)
+        as_text = f"Open {server.forwarder} for the page, or run: {later}"
+        display({"text/html": _frame(server, later), "text/plain": as_text}, raw=True)
 
 
 def _has_kernel() -> bool:
@@ -73,7 +79,14 @@ def _server_of(run: Path) -> _Server:
         lifetime = contextlib.ExitStack()
         link = lifetime.enter_context(background.serving(run))
         address = urlsplit(link)
-        _servers[run] = _Server(link, address.port or 0, parse_qs(address.query)["token"][0], lifetime)
+        _servers[run] = _Server(
+            link=link,
+            port=address.port or 0,
+            token=parse_qs(address.query)["token"][0],
+            name=f"loaderscope-{secrets.token_hex(6)}",
+            forwarder=opener.private_link(link),
+            lifetime=lifetime,
+        )
     _servers[run] = _servers.pop(run)
     return _servers[run]
 
@@ -93,11 +106,15 @@ def _end_servers() -> None:
 
 
 def _frame(server: _Server, later: str) -> str:
-    """Only the browser can tell which way to the server is open, so a script there makes the frame."""
+    """Only the browser can tell which way to the server is open, so a script there makes the frame.
+
+    The output gets saved and shared, so it holds no token.
+    """
     settings: dict[str, Any] = {
         "id": f"loaderscope-{secrets.token_hex(6)}",
         "port": server.port,
-        "token": server.token,
+        "server": server.name,
+        "ticket": tickets.issue(server.token),
         "height": _HEIGHT,
         "host": socket.gethostname(),
         "later": later,
@@ -108,9 +125,7 @@ def _frame(server: _Server, later: str) -> str:
     given = json.dumps(settings).replace("<", "\\u003c")
     without_script = tag(
         "p",
-        "loaderscope's page shows here while its kernel runs, in a trusted notebook. Run the cell again, ",
-        tag("a", "open the page", href=server.link, target="_blank"),
-        ", or run ",
+        "loaderscope's page shows here while its kernel runs, in a trusted notebook. Run the cell again, or run ",
         tag("code", later),
         ".",
     )

@@ -51,9 +51,20 @@ function reason(given, status) {
     code(`ssh -L ${given.port}:127.0.0.1:${given.port} ${given.host}`), "."]
 }
 
+// The output holds only a ticket. With it the server accepts this browser's own token, which outlasts a reload.
+function ownToken(given) {
+  const made = crypto.getRandomValues(new BigUint64Array(3)).join("-")
+  try {
+    return localStorage[given.server] ??= made
+  } catch {
+    return window[given.server] ??= made // a sandboxed output has no storage
+  }
+}
+
 async function showPage(given) {
   const place = script?.parentElement ?? document.getElementById(given.id)
-  const link = (address, text) => element("a", {href: `${address}?ls_token=${given.token}`, target: "_blank"}, text)
+  const query = `?ls_token=${ownToken(given)}&ticket=${given.ticket}`
+  const link = (address, text) => element("a", {href: address + query, target: "_blank"}, text)
   place.replaceChildren(element("p", {}, "Connecting to loaderscope's page…"))
   for (const address of ways(given)) {
     if (await answers(address)) {
@@ -61,7 +72,7 @@ async function showPage(given) {
       const theme = dataset.jpThemeLight === "false" || classList.contains("vscode-dark") ? "&theme=dark" : ""
       const frame = element("iframe", {
         title: "loaderscope",
-        src: `${address}?ls_token=${given.token}&embed=1${theme}`,
+        src: `${address}${query}&embed=1${theme}`,
         allow: "clipboard-write",
         style: "width: 100%; height: 100%; border: 0; display: block",
       })
@@ -75,5 +86,6 @@ async function showPage(given) {
     element("p", {}, element("b", {}, "This browser cannot reach loaderscope's page. "), ...reason(given, await proxyStatus(given))),
     element("p", {}, "The page is at ", link(direct, direct), ". Without a kernel: ", element("code", {}, given.later)),
     element("button", {onclick: () => showPage(given)}, "Try again"),
+    " If over a minute has passed, run the cell again instead.",
   )
 }

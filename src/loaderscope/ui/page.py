@@ -36,9 +36,10 @@ _NO_APP_BAR = {"& .MuiAppBar-root, & .main > div > .MuiToolbar-root": {"display"
 
 
 class Page:
-    def __init__(self, run: Path | None, *, may_act: bool, stage: Stage | None = None) -> None:
+    def __init__(self, run: Path | None, *, stage: Stage | None = None) -> None:
         """Without a run, it shows the newest, and moves on to a newer one when that has ended."""
-        self._named, self._chosen, self._may_act, self._stage = run, run, may_act, stage
+        self._named = self._chosen = run
+        self._stage = stage
         self._document = pn.state.curdoc
         self._embedded = argument("embed") == "1"
         self._path: Path | None = None
@@ -124,7 +125,7 @@ class Page:
             self._path, self._body.objects = wanted, [self._message]
         if wanted is not None and self._tabs is None:
             feed = feed_of(wanted)
-            context = Context(feed.run, self._document, self._may_act, embedded=self._embedded)
+            context = Context(feed.run, self._document, embedded=self._embedded)
             self._tabs = RunTabs(context, feed, self.tick)
             self._body.objects = [self._message, self._tabs.view]
 

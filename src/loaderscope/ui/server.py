@@ -49,7 +49,7 @@ async def _serve(
 
     def listen(number: int) -> Any:
         return get_server(
-            {"/": lambda: Page(run, may_act=True, stage=stage).view},
+            {"/": lambda: Page(run, stage=stage).view},
             port=number,
             address=address,
             title="loaderscope",

@@ -13,7 +13,7 @@ from loaderscope.census.inspection import is_own_file, is_user_file
 from loaderscope.collector import procfs
 from loaderscope.collector.desk import Desk, Task
 from loaderscope.collector.processes import Tracked
-from loaderscope.store import files
+from loaderscope.store import files, quotations
 
 _HELPER_PATIENCE = 1.5
 _SIGNAL_PATIENCE = 1.5
@@ -112,8 +112,8 @@ def parse_dump(dump: bytes) -> list[dict[str, Any]]:
 def _frame(function: str, file: str, line: int | None) -> dict[str, Any]:
     user = is_user_file(file)
     readable = user and os.path.isabs(file) and os.path.isfile(file)
-    source = words.printable(linecache.getline(file, line).strip()[:200]) if readable and line else ""
-    return {"function": function, "file": file, "line": line, "user": user, "source": source}
+    source = words.printable(quotations.source_line(linecache.getlines(file), line)) if readable else ""
+    return {"function": function, "file": quotations.mask_urls(file), "line": line, "user": user, "source": source}
 
 
 def _unescaped(name: str) -> str:

@@ -7,13 +7,13 @@ kill loses nothing, and nothing can be left behind.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import json
 import linecache
 import os
 from collections.abc import Iterator
 from typing import Any
 
+from loaderscope import memory_file
 from loaderscope.census.inspection import shown_file
 from loaderscope.errors import LoaderscopeError
 from loaderscope.hook import channel, helper, tracking
@@ -25,7 +25,6 @@ _HANDOVER_PATIENCE = 20.0
 _MOST_VITALS = 200
 _VITALS_SHARE = 0.02
 _MOST_CELL_CHARACTERS = 2**21
-_CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
 
 opened: set[str] = set()
 cancelled: set[str] = set()
@@ -68,14 +67,12 @@ def _hold(name: str, capture: int, seconds: float, most_bytes: int) -> str:
 
 @contextlib.contextmanager
 def _memory_file(name: str) -> Iterator[int]:
-    # Through libc, because some builds of Python lack `os.memfd_create`.
-    create = getattr(ctypes.CDLL(None, use_errno=True), "memfd_create", None)
-    if create is None:
-        raise LoaderscopeError("This system has no memfd_create. A capture needs Linux with glibc 2.27 or newer.")
-    descriptor = create(f"loaderscope-capture-{name}".encode(), _CLOSE_ON_EXEC | _ALLOW_SEALING)
-    if descriptor < 0:
-        why = os.strerror(ctypes.get_errno())
-        raise LoaderscopeError(f"The process cannot open a file for the capture: {why}. Raise its `ulimit -n`.")
+    try:
+        descriptor = memory_file.create(f"loaderscope-capture-{name}", sealable=True)
+    except OSError as error:
+        raise LoaderscopeError(
+            f"The process cannot open a file for the capture: {error.strerror}. Raise its `ulimit -n`."
+        ) from error
     ours = posix.fstat(descriptor)
     try:
         yield descriptor
