@@ -9,9 +9,9 @@ import time
 
 from figures import show
 
-from loaderscope.flamegraph import captures
-from loaderscope.flamegraph.stacks import stacks
-from loaderscope.records import BATCH
+from loaderscope.captures import captures
+from loaderscope.captures.stacks import stacks
+from loaderscope.model.records import BATCH
 
 from support.browser import opened, served
 from support.jobs import wait_for

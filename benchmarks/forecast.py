@@ -6,7 +6,7 @@ import tempfile
 import numpy as np
 from figures import show
 
-from loaderscope import records
+from loaderscope.model import records
 
 from support.jobs import Job
 

@@ -11,8 +11,9 @@ import time
 import numpy as np
 from figures import show
 
-from loaderscope import examples, records, words
-from loaderscope.sandbox import folder as folders
+from loaderscope import examples
+from loaderscope.model import records, words
+from loaderscope.trials import folder as folders
 
 from support.browser import opened, served
 from support.jobs import Job, wait_for

@@ -9,7 +9,7 @@ set -u
 unset PYTHONDONTWRITEBYTECODE # or every job would compile torch again
 cd "$(dirname "$0")/.."
 environments=${COMPAT_DIR:-/var/tmp/loaderscope-compat}
-tests=${COMPAT_TESTS:-tests/core/test_hook.py tests/stacks/test_attach.py tests/ui}
+tests=${COMPAT_TESTS:-tests/hook/test_hook.py tests/launcher/test_attach.py tests/ui}
 
 find_python() {
     for candidate in "python$1" "${PYENV_ROOT:-$HOME/.pyenv}"/versions/"$1".*/bin/python; do

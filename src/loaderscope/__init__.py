@@ -10,23 +10,23 @@ __all__ = ["LoaderscopeError", "PackedDict", "PackedList", "fix", "open_run", "t
 
 # Imported on first use, because this package is loaded into every watched process.
 _HOMES = {
-    "LoaderscopeError": "errors",
-    "PackedDict": "fixes.packed",
-    "PackedList": "fixes.packed",
+    "LoaderscopeError": "model.errors",
+    "PackedDict": "packed.containers",
+    "PackedList": "packed.containers",
     "fix": "fixes.api",
-    "load_ipython_extension": "magic",
-    "open_run": "run",
-    "trial": "sandbox.api",
-    "watch": "run",
+    "load_ipython_extension": "api.magic",
+    "open_run": "api.run",
+    "trial": "api.trial",
+    "watch": "api.run",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from loaderscope.errors import LoaderscopeError
+    from loaderscope.api.run import open_run, watch
+    from loaderscope.api.trial import trial
     from loaderscope.fixes.api import fix
-    from loaderscope.fixes.packed import PackedDict, PackedList
-    from loaderscope.run import open_run, watch
-    from loaderscope.sandbox.api import trial
+    from loaderscope.model.errors import LoaderscopeError
+    from loaderscope.packed.containers import PackedDict, PackedList
 else:
 
     def __getattr__(name: str) -> object:

@@ -2,10 +2,10 @@
 
 import pytest
 
-from loaderscope import records
-from loaderscope.collector import procfs
+from loaderscope.linux import procfs
+from loaderscope.model import records
+from loaderscope.model.words import MIB
 from loaderscope.store import requests
-from loaderscope.words import MIB
 
 from support.jobs import Job
 

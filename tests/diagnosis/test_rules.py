@@ -12,8 +12,8 @@ from loaderscope.diagnosis import rules
 from loaderscope.diagnosis.evidence import Epoch, Evidence, Loader, Member, Series, Vitals
 from loaderscope.diagnosis.finding import Finding, ranked
 from loaderscope.diagnosis.forecast import Driver, forecast
-from loaderscope.records import GAP, NodeRow, PaceRow, ProcessRow
-from loaderscope.words import GIB, MIB
+from loaderscope.model.records import GAP, NodeRow, PaceRow, ProcessRow
+from loaderscope.model.words import GIB, MIB
 
 SETTINGS = {"dataset": "Data", "iterable": False, "num_workers": 1, "batch_size": 1, "prefetch_factor": 2}
 SETTINGS |= {"persistent_workers": True, "shuffled": True, "start_method": "fork"}

@@ -6,10 +6,10 @@ from fixes.samples import Holder, as_list, global_draws, loader_over, paths, rea
 from torch.utils.data import DataLoader
 
 import loaderscope
-from loaderscope.errors import UsageError
 from loaderscope.fixes import api, automatic
 from loaderscope.fixes.loaders import inner_loader, rebuild
 from loaderscope.fixes.registry import CATALOGUE, FixSpec, parse
+from loaderscope.model.errors import UsageError
 
 
 class Labelled(DataLoader):

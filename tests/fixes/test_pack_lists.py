@@ -15,9 +15,9 @@ from torch.utils.data import ConcatDataset, Subset
 
 import loaderscope
 from loaderscope import PackedDict, PackedList
-from loaderscope.errors import UsageError
 from loaderscope.fixes import api
 from loaderscope.fixes.registry import parse
+from loaderscope.model.errors import UsageError
 
 NAMES = None
 

@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from loaderscope.errors import UsageError
 from loaderscope.fixes.registry import CATALOGUE, FixSpec, parse
 from loaderscope.fixes.snippets import Names, snippet
+from loaderscope.model.errors import UsageError
 
 
 def test_fixes_are_read_in_the_order_written():

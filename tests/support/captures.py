@@ -3,11 +3,11 @@
 import json
 import time
 
-from loaderscope.flamegraph import layout
+from loaderscope.captures import layout
+from loaderscope.model.words import MIB
 from loaderscope.store.creation import create_node
 from loaderscope.store.reader import RunFolder
 from loaderscope.store.writer import NodeWriter
-from loaderscope.words import MIB
 
 NAME = "20260101-120000-abcdef"
 HOSTILE = "</script><img src=x onerror=\"document.title='taken'\">"

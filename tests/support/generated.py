@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from loaderscope import records
-from loaderscope.records import BATCH, GPU, NODE, PACE, PROCESS, SUMMARY_SECONDS, Histogram
+from loaderscope.model import records
+from loaderscope.model.records import BATCH, GPU, NODE, PACE, PROCESS, SUMMARY_SECONDS, Histogram
+from loaderscope.model.words import GIB, MIB
 from loaderscope.store import files, tables
 from loaderscope.store.writer import DEFAULT_DISK_CAP, EVENTS_FILE
-from loaderscope.words import GIB, MIB
 
 EPOCHS = 8
 

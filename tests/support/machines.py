@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from loaderscope.sandbox import seccomp
+from loaderscope.linux import seccomp
 
 FORBIDDEN = {
     "no-namespaces": {"unshare": (272, 97), "mount": (165, 40)},

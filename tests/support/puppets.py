@@ -2,8 +2,8 @@
 
 import textwrap
 
-from loaderscope.flamegraph import targets
-from loaderscope.flamegraph.session import Session
+from loaderscope.captures import targets
+from loaderscope.captures.session import Session
 
 from support.jobs import Job, wait_for
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from loaderscope.sandbox import folder as folders
+from loaderscope.trials import folder as folders
 
 from support.jobs import LOADERSCOPE, cli, is_alive, wait_for
 

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from loaderscope import examples
-from loaderscope.words import MIB
+from loaderscope.model.words import MIB
 
 from support.browser import Server, chromium, menu_entry, opened, plotted, wait_until_plots_move
 from support.jobs import LOADERSCOPE, PATIENCE, Job, is_alive, wait_for

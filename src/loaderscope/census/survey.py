@@ -13,8 +13,8 @@ from typing import Any
 
 from loaderscope.census import inspection, sizes
 from loaderscope.census.walker import LARGE, Place, storable_label, walk
-from loaderscope.interruptions import suppress
-from loaderscope.unpatched import time
+from loaderscope.linux.interruptions import suppress
+from loaderscope.linux.unpatched import time
 
 _SMALLEST_BUFFER = 2**20
 _MOST_REPORTED = 24

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from loaderscope.census import inspection
-from loaderscope.interruptions import suppress
+from loaderscope.linux.interruptions import suppress
+from loaderscope.linux.unpatched import time
 from loaderscope.store import vocabulary
-from loaderscope.unpatched import time
 
 Link = Literal["root", "attribute", "item", "column", "global", "cell", "local"]
 Label = Callable[[object, int], str]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from loaderscope.errors import LoaderscopeError, UsageError
-from loaderscope.stderr import say
+from loaderscope.linux.stderr import say
+from loaderscope.model.errors import LoaderscopeError, UsageError
 
 
 def main() -> None:

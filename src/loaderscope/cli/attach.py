@@ -11,12 +11,13 @@ from typing import Annotated
 
 import typer
 
-from loaderscope.collector import procfs, target, traits
-from loaderscope.collector.launch import Recording
 from loaderscope.collector.recorder import disk_cap
-from loaderscope.errors import LoaderscopeError
-from loaderscope.stderr import say
-from loaderscope.store import creation, identity
+from loaderscope.launcher import target
+from loaderscope.launcher.recording import Recording
+from loaderscope.linux import identity, procfs, traits
+from loaderscope.linux.stderr import say
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.store import creation
 
 _DETACHING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -53,7 +54,7 @@ def command(
 
 
 def _create_node(root: int, out: str | None) -> Path:
-    from loaderscope.collector import jobs
+    from loaderscope.launcher import jobs
 
     job_command, environment = traits.command(root), procfs.environment(root)
     return creation.create_node(
@@ -67,8 +68,8 @@ def _create_node(root: int, out: str | None) -> Path:
 
 
 def _summarise(node: Path, *, runs_on: bool) -> None:
-    from loaderscope import words
     from loaderscope.diagnosis.review import findings_of
+    from loaderscope.model import words
     from loaderscope.store.reader import RunFolder
 
     run = RunFolder(node.parent.parent)

@@ -14,12 +14,13 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from loaderscope import words
-from loaderscope.collector import limits, procfs, pyspy
-from loaderscope.errors import LoaderscopeError
-from loaderscope.sandbox.confinement import Confinement
+from loaderscope.collector import pyspy
+from loaderscope.linux import limits, procfs
+from loaderscope.model import words
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.words import GIB
 from loaderscope.store import home
-from loaderscope.words import GIB
+from loaderscope.trials.child.confinement import Confinement
 
 OLDEST_TORCH, NEWEST_TORCH = (2, 2), (2, 16)
 _ALLOW_NAMESPACES = "It needs unprivileged user namespaces, which an administrator or the container must allow."
@@ -140,7 +141,7 @@ def ptrace() -> Result:
 
 
 def landlock() -> Result:
-    from loaderscope.sandbox.landlock import version
+    from loaderscope.linux.landlock import version
 
     if sys.platform == "linux" and version():
         return Result("ok", f"Version {version()}. Trials on a live job cannot write to your files.")
@@ -149,15 +150,15 @@ def landlock() -> Result:
 
 
 def _confinement() -> Confinement:
-    from loaderscope.sandbox import protection
-    from loaderscope.sandbox.plan import Plan
+    from loaderscope.trials import protection
+    from loaderscope.trials.plan import Plan
 
     with tempfile.TemporaryDirectory() as folder:
         return protection.probe(Plan(route="replay", directory=os.path.realpath(folder)))
 
 
 def sandbox() -> Result:
-    from loaderscope.sandbox import protection
+    from loaderscope.trials import protection
 
     try:
         parts = _confinement().open
@@ -169,7 +170,7 @@ def sandbox() -> Result:
 
 
 def bubblewrap() -> Result:
-    from loaderscope.sandbox import protection
+    from loaderscope.trials import protection
 
     if shutil.which("bwrap") is None:
         found = "It is not installed, so a trial that reruns your script cannot let it write to a throwaway overlay."

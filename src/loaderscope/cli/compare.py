@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from loaderscope import words
 from loaderscope.cli import output
+from loaderscope.model import words
 from loaderscope.store.home import newest_attempt
 
 Report = dict[str, Any]

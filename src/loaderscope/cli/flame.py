@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from loaderscope.cli import output
-from loaderscope.errors import LoaderscopeError, UsageError
+from loaderscope.model.errors import LoaderscopeError, UsageError
 
 _NATIVE = "Add C and C++ frames. It slows the process more, and reading the capture takes some seconds."
 _ALLOCATORS = "Trace each Python object. It can slow the process several times over, and soon meets the size limit."
@@ -30,7 +30,7 @@ def command(
     json: output.JsonOption = False,
 ) -> None:
     """Capture a live worker with memray, and show which lines hold its memory."""
-    from loaderscope.flamegraph import api, layout, naming, targets
+    from loaderscope.captures import api, layout, naming, targets
     from loaderscope.store.reader import RunFolder
 
     if trainer and worker is not None:

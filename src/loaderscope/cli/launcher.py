@@ -9,15 +9,17 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from loaderscope import hook, records
-from loaderscope.cli import run_options, signals
+from loaderscope import hook
+from loaderscope.cli import run_options
 from loaderscope.cli.run_options import RunOptions
 from loaderscope.collector import opening
-from loaderscope.collector.launch import Recording
 from loaderscope.collector.recorder import disk_cap
-from loaderscope.errors import LoaderscopeError
 from loaderscope.hook.site._loaderscope_signals import LAUNCHER_VARIABLE
-from loaderscope.stderr import say
+from loaderscope.launcher import signals
+from loaderscope.launcher.recording import Recording
+from loaderscope.linux.stderr import say
+from loaderscope.model import records
+from loaderscope.model.errors import LoaderscopeError
 
 if TYPE_CHECKING:
     from loaderscope.cli.summary import Closing

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from loaderscope.cli import output
-from loaderscope.errors import LoaderscopeError
+from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import home
 
 

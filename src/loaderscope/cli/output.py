@@ -15,9 +15,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from loaderscope.errors import LoaderscopeError
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.words import printable
 from loaderscope.store import home
-from loaderscope.words import printable
 
 RunArgument = Annotated[
     str | None,

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from loaderscope import words
 from loaderscope.cli import output
 from loaderscope.diagnosis.finding import from_json, trial_command
+from loaderscope.model import words
 from loaderscope.store.secrets import MASK
 
 _COLOURS = {"critical": "bold red", "warning": "bold yellow", "note": "bold"}
@@ -30,7 +30,7 @@ def command(
     folder = RunFolder(run)
     document = report(folder)
     if html is not None:
-        from loaderscope.charts.html_report import html_report
+        from loaderscope.render.html_report import html_report
 
         output.save(html, html_report(folder))
     if json:

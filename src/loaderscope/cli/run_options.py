@@ -9,8 +9,8 @@ import sys
 from dataclasses import dataclass
 from typing import NoReturn
 
-from loaderscope import words
-from loaderscope.errors import LoaderscopeError, UsageError
+from loaderscope.model import words
+from loaderscope.model.errors import LoaderscopeError, UsageError
 
 _USAGE = "Write it like `loaderscope run -- python train.py`."
 

@@ -9,7 +9,7 @@ _LIBRARY_FRAMES = 4
 
 def command(run: output.RunArgument = None, json: output.JsonOption = False) -> None:
     """Show what the trainer and every worker are doing right now."""
-    from loaderscope.flamegraph.stacks import groups, stacks
+    from loaderscope.captures.stacks import groups, stacks
     from loaderscope.store.reader import RunFolder
 
     folder = RunFolder(run)

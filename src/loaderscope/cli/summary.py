@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple
 
-from loaderscope import words
 from loaderscope.diagnosis.coverage import blind_spots
 from loaderscope.diagnosis.review import findings_of
-from loaderscope.records import Event
+from loaderscope.model import words
+from loaderscope.model.records import Event
 from loaderscope.store.reader import NodeFolder, RunFolder
 
 _MOST_FINDINGS = 3

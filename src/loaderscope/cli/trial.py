@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from loaderscope import words
 from loaderscope.cli import output
 from loaderscope.cli.run_options import resolve_command
-from loaderscope.errors import LoaderscopeError, UsageError
-from loaderscope.stderr import say
+from loaderscope.linux.stderr import say
+from loaderscope.model import words
+from loaderscope.model.errors import LoaderscopeError, UsageError
 from loaderscope.store.home import newest_attempt
 
 if TYPE_CHECKING:
-    from loaderscope.sandbox.folder import State
-    from loaderscope.sandbox.plan import Plan
-    from loaderscope.sandbox.result import Trial
-    from loaderscope.sandbox.routes import Subject
     from loaderscope.store.reader import RunFolder
+    from loaderscope.trials.client.result import Trial
+    from loaderscope.trials.client.routes import Subject
+    from loaderscope.trials.folder import State
+    from loaderscope.trials.plan import Plan
 
 _STYLES = {"better": "bold green", "worse": "bold red"}
 
@@ -54,9 +54,9 @@ def command(
     as_json: output.JsonOption = False,
 ) -> None:
     """Try fixes on your own loader in a sandbox, and compare memory, speed and batches."""
-    from loaderscope.sandbox import result, routes
-    from loaderscope.sandbox.plan import Plan, parse_variants
     from loaderscope.store.reader import RunFolder
+    from loaderscope.trials.client import result, routes
+    from loaderscope.trials.plan import Plan, parse_variants
 
     asked = Plan(
         variants=parse_variants(fix or []),
@@ -102,7 +102,8 @@ def _ends_in_a_fix(given: list[str]) -> bool:
 
 def _try_on(subject: Subject, asked: Plan, yes: bool) -> tuple[Path, State]:
     """On a snapshot where that works, and otherwise on a replay."""
-    from loaderscope.sandbox import consent, protection, routes
+    from loaderscope.trials import protection
+    from loaderscope.trials.client import consent, routes
 
     why = routes.why_no_snapshot(subject)
     if why is None:
@@ -126,7 +127,8 @@ def _try_on(subject: Subject, asked: Plan, yes: bool) -> tuple[Path, State]:
 
 def _agreed(plan: Plan, *, yes: bool, stored: RunFolder | None = None) -> Plan:
     """A command that the user has just typed needs no consent, so long as its sandbox is closed."""
-    from loaderscope.sandbox import consent, protection, routes
+    from loaderscope.trials import protection
+    from loaderscope.trials.client import consent, routes
 
     confinement = protection.probe(plan)
     say(f"calling {plan.command[-1]}" if plan.route == "factory" else f"to replay: {routes.as_typed(plan)}")
@@ -149,7 +151,7 @@ def _confirm(unattended: str, *, yes: bool) -> None:
 
 
 def _run(plan: Plan, run: RunFolder | None) -> tuple[Path, State]:
-    from loaderscope.sandbox import client
+    from loaderscope.trials.client import requesting
 
     stages = [""]
 
@@ -158,12 +160,12 @@ def _run(plan: Plan, run: RunFolder | None) -> tuple[Path, State]:
             stages.append(state["stage"])
             say(f"{state['stage'][:1].lower()}{state['stage'][1:]}…")
 
-    folder = client.start(plan, run)
-    return folder, client.follow(folder, show)
+    folder = requesting.start(plan, run)
+    return folder, requesting.follow(folder, show)
 
 
 def _show(trial: Trial) -> None:
-    from loaderscope.sandbox import result
+    from loaderscope.trials.client import result
 
     variants = [vars(variant) for variant in trial.variants]
     output.table(list(result.HEADINGS), map(result.cells, variants))

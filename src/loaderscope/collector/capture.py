@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import loaderscope
-from loaderscope import words
-from loaderscope.collector import procfs
-from loaderscope.collector.launch import own_environment
+from loaderscope.captures import layout
 from loaderscope.collector.processes import Tracked
-from loaderscope.flamegraph import layout
+from loaderscope.launcher.recording import own_environment
+from loaderscope.linux import procfs
+from loaderscope.model import words
 
 _PROGRAM = (
-    "import sys; sys.path[:] = sys.path[1:] + sys.argv[1:2]; from loaderscope.flamegraph.saving import main; main()"
+    "import sys; sys.path[:] = sys.path[1:] + sys.argv[1:2]; from loaderscope.captures.saving import main; main()"
 )
 _MOST_SAMPLES = 200
 _MEASURING_SHARE = 0.1

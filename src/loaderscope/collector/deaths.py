@@ -6,12 +6,12 @@ import collections
 import os
 import signal
 
-from loaderscope import records
-from loaderscope.collector import procfs, traits
 from loaderscope.collector.desk import Desk, Task
 from loaderscope.collector.handlers.stacks import parse_dump
 from loaderscope.collector.processes import Tracked
 from loaderscope.diagnosis.evidence import Death
+from loaderscope.linux import procfs, traits
+from loaderscope.model import records
 
 _SETTLE_SECONDS = 1.0
 _FAILURE_SECONDS = 30.0

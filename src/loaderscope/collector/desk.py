@@ -13,14 +13,14 @@ import itertools
 from collections.abc import Generator
 from typing import Any, TypeVar
 
-from loaderscope import words
 from loaderscope.collector.job import Job, Message
 from loaderscope.collector.notes import Notes
 from loaderscope.collector.processes import Tracked
-from loaderscope.collector.spool import Spool
-from loaderscope.errors import LoaderscopeError
+from loaderscope.model import words
+from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import files
 from loaderscope.store.requests import REPLIES, REQUESTS
+from loaderscope.store.spool import Spool
 
 Outcome = TypeVar("Outcome")
 Task = Generator[None, None, Outcome]

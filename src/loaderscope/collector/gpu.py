@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from loaderscope.records import GAP, GpuRow
+from loaderscope.model.records import GAP, GpuRow
 
 
 class Device(NamedTuple):

@@ -8,12 +8,12 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from loaderscope import records
 from loaderscope.collector.pace import Pace
 from loaderscope.collector.processes import Processes, Tracked
 from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis.evidence import Epoch, Evidence, Fetch, Loader
-from loaderscope.records import GAP
+from loaderscope.model import records
+from loaderscope.model.records import GAP
 
 Message = dict[str, Any]
 _MOST_JUDGED_LOADERS = 32

@@ -9,23 +9,23 @@ import time
 from pathlib import Path
 from typing import Any
 
-from loaderscope import records, words
 from loaderscope.collector import takeover
 from loaderscope.collector.deaths import Coroner
 from loaderscope.collector.desk import Desk
 from loaderscope.collector.job import Job, Message
 from loaderscope.collector.judge import Judge
-from loaderscope.collector.launch import status_of
 from loaderscope.collector.node import Node
 from loaderscope.collector.notes import Progress
 from loaderscope.collector.probes import Probes
 from loaderscope.collector.processes import Processes
 from loaderscope.collector.recorder import Recorder
-from loaderscope.collector.spool import Spool
 from loaderscope.diagnosis.causes.deaths import CRASHES, how_it_ended
-from loaderscope.records import NodeRow
-from loaderscope.store import identity
+from loaderscope.launcher.recording import status_of
+from loaderscope.linux import identity
+from loaderscope.model import records, words
+from loaderscope.model.records import NodeRow
 from loaderscope.store.reader import NodeFolder
+from loaderscope.store.spool import Spool
 
 _CLOSE_LOOK_SECONDS = 60.0
 _LAUNCHER_PATIENCE = 3.0

@@ -7,11 +7,11 @@ import os
 import sys
 from pathlib import Path
 
-from loaderscope.collector import spool as spools
 from loaderscope.collector.loop import Collector
 from loaderscope.collector.notes import Notes
 from loaderscope.collector.recorder import Recorder
-from loaderscope.collector.spool import Spool
+from loaderscope.store import spool as spools
+from loaderscope.store.spool import Spool
 
 
 def main() -> None:

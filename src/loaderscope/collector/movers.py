@@ -10,9 +10,9 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loaderscope.collector import procfs
 from loaderscope.collector.budget import Budget
 from loaderscope.diagnosis.evidence import PROVING_MOVES, MovedFile
+from loaderscope.linux import procfs
 
 _MOST_SECONDS = 8.0
 _MOST_CPU_SECONDS = 0.4

@@ -8,12 +8,12 @@ import math
 import os
 from typing import TYPE_CHECKING
 
-from loaderscope import records, words
-from loaderscope.collector import limits, procfs, shared_memory
 from loaderscope.collector.budget import Budget
 from loaderscope.collector.job import Job
 from loaderscope.diagnosis.forecast import Forecast
-from loaderscope.records import GAP, NodeRow
+from loaderscope.linux import limits, procfs, shared_memory
+from loaderscope.model import records, words
+from loaderscope.model.records import GAP, NodeRow
 
 if TYPE_CHECKING:
     from loaderscope.collector.gpu import Gpus

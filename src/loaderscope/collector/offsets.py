@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import stat
 
-from loaderscope.collector import movers, procfs, shared_memory
+from loaderscope.collector import movers
 from loaderscope.collector.budget import Budget
 from loaderscope.diagnosis.evidence import PROVING_MOVES, Loader, MovedFile
+from loaderscope.linux import procfs, shared_memory
 
 _MOST_FILES = 32
 _MOST_LOOKS = 240

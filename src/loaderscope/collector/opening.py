@@ -7,10 +7,10 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from loaderscope.collector import jobs
-from loaderscope.collector.launch import Recording
-from loaderscope.errors import LoaderscopeError
-from loaderscope.stderr import say
+from loaderscope.launcher import jobs
+from loaderscope.launcher.recording import Recording
+from loaderscope.linux.stderr import say
+from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import creation, home
 
 NO_SPOOL = "/proc/loaderscope-unwatched"

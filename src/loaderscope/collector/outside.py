@@ -6,12 +6,11 @@ import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
-from loaderscope import words
-from loaderscope.collector import traits
 from loaderscope.collector.job import Job
 from loaderscope.collector.processes import Tracked
 from loaderscope.diagnosis.evidence import Series
-from loaderscope.store import identity
+from loaderscope.linux import identity, traits
+from loaderscope.model import words
 
 NEEDS_THE_HOOK = (
     "Batch times, hangs, duplicate samples, the names of containers, flamegraphs and trials need the hook. "

@@ -6,10 +6,10 @@ import collections
 import math
 from collections.abc import Iterable
 
-from loaderscope import records
 from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis.evidence import Loader
-from loaderscope.records import GAP, BatchRow, Histogram, PaceRow
+from loaderscope.model import records
+from loaderscope.model.records import GAP, BatchRow, Histogram, PaceRow
 
 _MOST_UNCLAIMED = 4096
 

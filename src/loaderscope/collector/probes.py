@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any, cast
 
-from loaderscope.collector import inspections
 from loaderscope.collector.budget import Budget
 from loaderscope.collector.desk import Desk, Task
 from loaderscope.collector.handlers.stacks import stack_of
 from loaderscope.collector.offsets import Offsets
 from loaderscope.collector.processes import Tracked
 from loaderscope.diagnosis.evidence import Loader, Probe, Vitals
-from loaderscope.records import GAP
-from loaderscope.words import MIB
+from loaderscope.linux import inspections
+from loaderscope.model.records import GAP
+from loaderscope.model.words import MIB
 
 _FIRST_PAUSE, _BACKOFF, _LONGEST_PAUSE = 1.5, 1.4, 600.0
 _PATIENCE = 10.0

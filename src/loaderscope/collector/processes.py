@@ -9,14 +9,13 @@ import math
 import os
 from dataclasses import dataclass
 
-from loaderscope import records
-from loaderscope.collector import procfs
 from loaderscope.collector.budget import Budget
-from loaderscope.collector.procfs import Counters, Detail, Gone
 from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis.evidence import Member, Vitals
-from loaderscope.records import GAP, ProcessRow
-from loaderscope.store import identity
+from loaderscope.linux import identity, procfs
+from loaderscope.linux.procfs import Counters, Detail, Gone
+from loaderscope.model import records
+from loaderscope.model.records import GAP, ProcessRow
 from loaderscope.store.reader import ProcessInfo
 
 _SAMPLES_PER_SECOND = 16
@@ -52,7 +51,7 @@ class Processes:
         if self.has_proc:
             self._counters, self._children = procfs.counters, procfs.children
         else:
-            from loaderscope.collector import portable
+            from loaderscope.linux import portable
 
             self._counters, self._children = portable.counters, portable.children
             recorder.gap("memory detail", "This system has no /proc, so only RSS is known, and no total.")

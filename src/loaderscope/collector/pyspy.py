@@ -11,9 +11,9 @@ import subprocess
 import sys
 from typing import TYPE_CHECKING, Any
 
-from loaderscope import memory_file, words
 from loaderscope.census.inspection import is_user_file
-from loaderscope.collector import procfs
+from loaderscope.linux import memory_file, procfs
+from loaderscope.model import words
 from loaderscope.store import quotations
 
 if TYPE_CHECKING:

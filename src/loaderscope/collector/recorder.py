@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from loaderscope import words
-from loaderscope.errors import UsageError
-from loaderscope.records import Event
-from loaderscope.store import identity
+from loaderscope.linux import identity
+from loaderscope.model import words
+from loaderscope.model.errors import UsageError
+from loaderscope.model.records import Event
 from loaderscope.store.reader import MOST_EVENT_BYTES
 from loaderscope.store.requests import REPLIES, REQUESTS
 from loaderscope.store.writer import DEFAULT_DISK_CAP, NodeWriter

@@ -7,7 +7,7 @@ from loaderscope.collector.notes import Progress
 from loaderscope.collector.processes import Tracked
 from loaderscope.diagnosis import finding
 from loaderscope.diagnosis.evidence import Epoch, Loader
-from loaderscope.records import Event
+from loaderscope.model.records import Event
 from loaderscope.store.reader import NodeFolder
 
 _NOT_SETTINGS = ("kind", "time", "loader", "number", "process")

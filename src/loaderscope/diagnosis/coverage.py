@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from loaderscope.records import BLIND_SPOTS
+from loaderscope.model.records import BLIND_SPOTS
 from loaderscope.store import requests
 from loaderscope.store.reader import NodeFolder, RunFolder
 

@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from loaderscope import words
 from loaderscope.diagnosis.evidence import Member
+from loaderscope.model import words
 
 
 class Pile(NamedTuple):

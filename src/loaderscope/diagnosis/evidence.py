@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from loaderscope.diagnosis.finding import Finding
-from loaderscope.records import GAP, Event, NodeRow, PaceRow, ProcessRow
+from loaderscope.model.records import GAP, Event, NodeRow, PaceRow, ProcessRow
 
 Item = TypeVar("Item")
 RECENT_SECONDS = 600

@@ -9,7 +9,7 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from loaderscope import words
+from loaderscope.model import words
 
 # Wrong data first, then what ends a job, then what fills memory, then what slows it. A symptom follows its causes.
 CAUSES = (

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loaderscope import words
-from loaderscope.records import NodeRow
+from loaderscope.model import words
+from loaderscope.model.records import NodeRow
 
 _HORIZON = 10 * 365 * 86_400.0
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from loaderscope import records, words
 from loaderscope.diagnosis import rules
 from loaderscope.diagnosis.causes import deaths
 from loaderscope.diagnosis.evidence import Evidence, Member
 from loaderscope.diagnosis.finding import Finding
-from loaderscope.records import NodeRow, ProcessRow
+from loaderscope.model import records, words
+from loaderscope.model.records import NodeRow, ProcessRow
 from loaderscope.store.reader import NodeFolder
 
 _LAST_SECONDS = 600

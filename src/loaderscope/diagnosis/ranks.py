@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loaderscope import records, words
 from loaderscope.diagnosis.finding import Finding
-from loaderscope.records import Event
+from loaderscope.model import records, words
+from loaderscope.model.records import Event
+from loaderscope.model.words import MIB
 from loaderscope.store.reader import NodeFolder, RunFolder
-from loaderscope.words import MIB
 
 _RECENT_SECONDS, _SHORTEST_SECONDS, _FEWEST_BATCHES = 300.0, 4.0, 10
 _MOST_ROWS = 20_000

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from loaderscope import records, words
 from loaderscope.diagnosis.coverage import gaps_of
 from loaderscope.diagnosis.review import findings_of
-from loaderscope.records import Event, Histogram
+from loaderscope.model import records, words
+from loaderscope.model.records import Event, Histogram
 from loaderscope.store import tables
 from loaderscope.store.reader import NodeFolder, RunFolder
 

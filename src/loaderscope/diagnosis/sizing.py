@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from loaderscope import words
 from loaderscope.diagnosis.evidence import Evidence, Loader
 from loaderscope.diagnosis.forecast import Forecast, room
+from loaderscope.model import words
 
 _CRITICAL_SECONDS = 600
 _NEGLIGIBLE_SECONDS = 14 * 86_400

@@ -8,7 +8,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple
 
-from loaderscope.errors import UsageError
+from loaderscope.model.errors import UsageError
 
 
 class Example(NamedTuple):

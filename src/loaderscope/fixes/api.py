@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from loaderscope import words
 from loaderscope.census import origins
-from loaderscope.errors import UsageError
 from loaderscope.fixes.base import Change, NotApplicable, Target, warn
 from loaderscope.fixes.loaders import inner_loader, rebuild
 from loaderscope.fixes.registry import CATALOGUE, FixSpec, parse
 from loaderscope.fixes.snippets import Names, snippet
+from loaderscope.model import words
+from loaderscope.model.errors import UsageError
 
 _Subject = TypeVar("_Subject")
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from loaderscope.errors import LoaderscopeError
 from loaderscope.fixes import api
 from loaderscope.fixes.registry import parse
+from loaderscope.model.errors import LoaderscopeError
 
 
 def apply_in_place(loader: Any, specs_text: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from loaderscope.census.walker import loader_roots
 from loaderscope.fixes.registry import FixSpec
-from loaderscope.stderr import say
+from loaderscope.linux.stderr import say
 
 
 class NotApplicable(Exception):

@@ -12,10 +12,10 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from loaderscope import words
 from loaderscope.census import inspection
 from loaderscope.census.walker import walk
 from loaderscope.fixes.base import Change, Fix, NotApplicable, warn
+from loaderscope.model import words
 
 KNOWN_VERSIONS = ("5.2",)
 _PARQUET = "datasets.packaged_modules.parquet.parquet"

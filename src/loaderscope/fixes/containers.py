@@ -8,10 +8,10 @@ import re
 import sys
 from typing import Any, NamedTuple
 
-from loaderscope import words
 from loaderscope.census import inspection, sizes
 from loaderscope.census.walker import LARGE, Place
 from loaderscope.fixes.references import References
+from loaderscope.model import words
 
 SMALLEST = 256 * words.KIB
 

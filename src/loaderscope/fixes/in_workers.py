@@ -18,8 +18,8 @@ from typing import Any
 from loaderscope.census.walker import walk
 from loaderscope.fixes import starting
 from loaderscope.fixes.base import NotApplicable, Target, warn
-from loaderscope.fixes.segment import is_spawning
-from loaderscope.unpatched import time
+from loaderscope.linux.unpatched import time
+from loaderscope.packed.segment import is_spawning
 
 ATTRIBUTE = "_loaderscope_fixes"
 _MOST_SEARCHED = 3000

@@ -11,8 +11,8 @@ import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from loaderscope.errors import LoaderscopeError
 from loaderscope.fixes.references import References
+from loaderscope.model.errors import LoaderscopeError
 
 TYPES = ("Environment", "Transaction", "_Database")
 _MAP_FIXED = 0x10

@@ -6,7 +6,7 @@ import multiprocessing
 from typing import Any
 
 from loaderscope.census import inspection
-from loaderscope.errors import UsageError
+from loaderscope.model.errors import UsageError
 
 _CONTEXT = "_DataLoader__multiprocessing_context"
 _DEFAULT_PREFETCH = 2

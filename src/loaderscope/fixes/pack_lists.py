@@ -5,14 +5,15 @@ from __future__ import annotations
 import collections
 from typing import Any
 
-from loaderscope import words
 from loaderscope.census import inspection, usage
-from loaderscope.errors import LoaderscopeError, UsageError
-from loaderscope.fixes import containers, encoding, heap, key_index, parts, stand_ins
+from loaderscope.fixes import containers, heap, parts, stand_ins
 from loaderscope.fixes.base import Change, Fix, NotApplicable
 from loaderscope.fixes.containers import Container
 from loaderscope.fixes.references import References
-from loaderscope.fixes.segment import SegmentWriter
+from loaderscope.model import words
+from loaderscope.model.errors import LoaderscopeError, UsageError
+from loaderscope.packed import encoding, key_index
+from loaderscope.packed.segment import SegmentWriter
 
 _SAMPLE = 16
 _MOST_SWELLING = 3

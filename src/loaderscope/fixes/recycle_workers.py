@@ -6,10 +6,10 @@ from typing import Any
 
 from torch.utils.data import BatchSampler, DistributedSampler, IterableDataset, RandomSampler, SequentialSampler
 
-from loaderscope import words
 from loaderscope.fixes.base import Change, Fix, NotApplicable
 from loaderscope.fixes.loaders import configure
 from loaderscope.fixes.relay import Policy, RelayContext
+from loaderscope.model import words
 
 _BATCHES = 32
 _SPAWNED_BATCHES = 100  # such a worker takes seconds to start

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from loaderscope.errors import LoaderscopeError
 from loaderscope.fixes import descriptors, lmdb_handles, sqlite_handles
+from loaderscope.model.errors import LoaderscopeError
 
 _Reduced = tuple[Any, ...]
 _environments: weakref.WeakSet[Any] = weakref.WeakSet()

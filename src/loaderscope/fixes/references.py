@@ -11,7 +11,7 @@ from typing import Any
 from loaderscope.census import inspection
 from loaderscope.census.walker import Place, walk
 
-_PACKED_HOMES = ("loaderscope.fixes.packed", "loaderscope.fixes.stand_ins")
+_PACKED_HOMES = ("loaderscope.packed.containers", "loaderscope.fixes.stand_ins")
 
 
 class References:

@@ -6,7 +6,7 @@ import re
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from loaderscope.errors import UsageError
+from loaderscope.model.errors import UsageError
 
 if TYPE_CHECKING:
     from loaderscope.fixes.base import Fix

@@ -9,12 +9,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from loaderscope import words
 from loaderscope.census import inspection, usage
 from loaderscope.census.walker import LARGE, Place, walk
-from loaderscope.errors import LoaderscopeError
 from loaderscope.fixes import descriptors, in_workers, lmdb_handles, reducers, sqlite_handles
 from loaderscope.fixes.base import Change, Fix, NotApplicable, warn
+from loaderscope.model import words
+from loaderscope.model.errors import LoaderscopeError
 
 _NAME = "reopen-files"
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy
 
-from loaderscope import words
 from loaderscope.census.walker import Place
 from loaderscope.fixes import heap, parts, shared_arrays
 from loaderscope.fixes.base import Change, Fix, NotApplicable
 from loaderscope.fixes.references import References
+from loaderscope.model import words
 
 
 class ShareArrays(Fix):

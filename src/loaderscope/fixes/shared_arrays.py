@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from loaderscope import words
 from loaderscope.census.walker import walk
-from loaderscope.errors import LoaderscopeError
 from loaderscope.fixes import starting
-from loaderscope.fixes.segment import Segment, SegmentWriter, is_spawning
+from loaderscope.model import words
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.packed.segment import Segment, SegmentWriter, is_spawning
 
 SMALLEST = 256 * words.KIB
 _POPULATE_READ = 22  # MADV_POPULATE_READ. MAP_POPULATE would copy every page of a private, writable mapping.

@@ -6,8 +6,8 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loaderscope import words
 from loaderscope.fixes.registry import FixSpec
+from loaderscope.model import words
 
 _TRAINING_ARGUMENTS = {
     "workers": "dataloader_num_workers",

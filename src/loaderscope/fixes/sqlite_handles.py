@@ -9,7 +9,7 @@ import sqlite3
 import threading
 from typing import Any, NamedTuple
 
-from loaderscope.errors import LoaderscopeError
+from loaderscope.model.errors import LoaderscopeError
 
 _PRAGMAS = (
     *("automatic_index", "busy_timeout", "cache_size", "foreign_keys", "full_column_names", "mmap_size"),

@@ -25,13 +25,14 @@ import numpy
 
 from loaderscope.census import inspection
 from loaderscope.census.walker import walk
-from loaderscope.errors import LoaderscopeError
-from loaderscope.fixes import encoding, key_index, parts, starting
+from loaderscope.fixes import parts, starting
 from loaderscope.fixes.base import warn
-from loaderscope.fixes.encoding import Layout, Storage
-from loaderscope.fixes.loans import Loans
-from loaderscope.fixes.packed import PackedDict, PackedList, open_list
-from loaderscope.fixes.segment import SegmentWriter, is_spawning
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.packed import encoding, key_index
+from loaderscope.packed.containers import PackedDict, PackedList, open_list
+from loaderscope.packed.encoding import Layout, Storage
+from loaderscope.packed.loans import Loans
+from loaderscope.packed.segment import SegmentWriter, is_spawning
 
 PACKABLE = (list, tuple, dict, collections.OrderedDict, collections.defaultdict, numpy.ndarray)
 

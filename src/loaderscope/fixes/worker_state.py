@@ -19,12 +19,12 @@ from typing import Any, NamedTuple
 import numpy
 import torch
 
-from loaderscope import words
 from loaderscope.census import inspection
 from loaderscope.census.walker import Place, walk
 from loaderscope.fixes import descriptors, reducers, shared_arrays
 from loaderscope.fixes.forgetting import Forgetting, History
 from loaderscope.fixes.references import put
+from loaderscope.model import words
 
 _MOST_SEARCHED = 20_000
 _MOST_NEW_BYTES = words.MIB

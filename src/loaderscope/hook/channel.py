@@ -14,9 +14,9 @@ import select
 import threading
 from typing import Any
 
-from loaderscope import records
 from loaderscope.hook.descriptors import OwnFile
-from loaderscope.unpatched import posix, time
+from loaderscope.linux.unpatched import posix, time
+from loaderscope.model import records
 
 _PART = select.PIPE_BUF - records.FRAME_HEAD.size - records.MESSAGE_BODY.size  # a pipe write is atomic up to here
 _MOST_BACKLOG = 512

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 
-from loaderscope.unpatched import posix
+from loaderscope.linux.unpatched import posix
 
 
 class OwnFile:

@@ -11,7 +11,7 @@ from typing import Any
 from loaderscope.census import inspection, sizes
 from loaderscope.hook import channel
 from loaderscope.hook.guard import guarded
-from loaderscope.unpatched import posix, time
+from loaderscope.linux.unpatched import posix, time
 
 _SECONDS = 0.1
 _MOST_STREAMED, _MOST_INDEXED = 4096, 64

@@ -7,7 +7,7 @@ from multiprocessing.process import BaseProcess
 from typing import NamedTuple
 
 from loaderscope.hook import channel
-from loaderscope.unpatched import posix
+from loaderscope.linux.unpatched import posix
 
 
 class _Worker(NamedTuple):

@@ -6,11 +6,11 @@ import functools
 import struct
 from typing import Any
 
-from loaderscope import records
 from loaderscope.hook import channel, digests, guard
 from loaderscope.hook.weak import WeakSet
-from loaderscope.records import GAP
-from loaderscope.unpatched import time
+from loaderscope.linux.unpatched import time
+from loaderscope.model import records
+from loaderscope.model.records import GAP
 
 # A trainer that loads this fast by itself skips the record of each start, which would double the hook's cost.
 _HOT_LOOP_SECONDS = 0.001

@@ -8,10 +8,10 @@ import sys
 import weakref
 from typing import Any
 
-from loaderscope import records
 from loaderscope.hook import guard
-from loaderscope.interruptions import is_from_handler
-from loaderscope.stderr import say
+from loaderscope.linux.interruptions import is_from_handler
+from loaderscope.linux.stderr import say
+from loaderscope.model import records
 
 _fixed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 

@@ -8,9 +8,9 @@ import threading
 from types import FrameType
 from typing import Any
 
-from loaderscope import words
 from loaderscope.census.inspection import is_own_file, is_user_file, shown_file
 from loaderscope.hook import guard, trainer
+from loaderscope.model import words
 from loaderscope.store import quotations
 
 _MOST_FRAMES = 128

@@ -10,8 +10,8 @@ from typing import ParamSpec
 
 from loaderscope.census.inspection import is_user_file
 from loaderscope.hook import channel
-from loaderscope.interruptions import is_from_handler
-from loaderscope.stderr import say
+from loaderscope.linux.interruptions import is_from_handler
+from loaderscope.linux.stderr import say
 
 Arguments = ParamSpec("Arguments")
 is_worker = False

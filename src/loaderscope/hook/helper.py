@@ -18,12 +18,12 @@ from threading import get_ident
 from types import ModuleType
 from typing import Any
 
-from loaderscope import records
-from loaderscope.errors import LoaderscopeError
 from loaderscope.hook import channel, garbage, guard, tracebacks
 from loaderscope.hook.descriptors import OwnFile
-from loaderscope.interruptions import suppress, wait_before_forks
-from loaderscope.unpatched import open, posix, time
+from loaderscope.linux.interruptions import suppress, wait_before_forks
+from loaderscope.linux.unpatched import open, posix, time
+from loaderscope.model import records
+from loaderscope.model.errors import LoaderscopeError
 
 _REPLY_PATIENCE = 10.0
 _START_PATIENCE = 1.0

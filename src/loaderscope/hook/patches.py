@@ -9,11 +9,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from loaderscope import records
 from loaderscope.census import origins
 from loaderscope.hook import channel, children, fetching, guard, helper, loaders, trainer, worker
 from loaderscope.hook.actions import census, vitals  # noqa: F401 - so that forked workers need not import them
 from loaderscope.hook.site import _loaderscope_boot
+from loaderscope.model import records
 
 _originals: list[tuple[type, str, Any, Any]] = []
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from loaderscope import records
 from loaderscope.hook import loaders, trainer
+from loaderscope.model import records
 
 
 def install() -> None:
@@ -18,7 +18,8 @@ def _take_over(loader: Any, number: int) -> None:
     work = os.environ.get(records.REPLAY_VARIABLE)
     if not work:  # a fork that the trial has made
         return
-    from loaderscope.sandbox import factory, workplace
+    from loaderscope.trials import workplace
+    from loaderscope.trials.child import factory
 
     terms = workplace.terms(work)
     if terms.route == "replay" and number == terms.loader:

@@ -7,10 +7,10 @@ import os
 import signal
 import sys
 
-from loaderscope import records
 from loaderscope.hook import channel
 from loaderscope.hook.descriptors import OwnFile
-from loaderscope.unpatched import open
+from loaderscope.linux.unpatched import open
+from loaderscope.model import records
 
 _file: OwnFile | None = None
 _signal: int | None = None

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from loaderscope import words
-from loaderscope.errors import LoaderscopeError
 from loaderscope.hook import helper, trainer
+from loaderscope.model import words
+from loaderscope.model.errors import LoaderscopeError
 
 _THREAD_PATCHES = ("_name", "_ident")
 _SAMPLE_MILLISECONDS = 50

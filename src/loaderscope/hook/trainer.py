@@ -10,15 +10,15 @@ from collections.abc import Callable
 from threading import get_ident
 from typing import Any
 
-from loaderscope import records
 from loaderscope.census import inspection
 from loaderscope.census.survey import survey
 from loaderscope.census.walker import loader_roots
 from loaderscope.hook import channel, exits, garbage, guard, helper, loaders
 from loaderscope.hook.guard import guarded
 from loaderscope.hook.weak import WeakSet
-from loaderscope.records import GAP, TICKET
-from loaderscope.unpatched import time
+from loaderscope.linux.unpatched import time
+from loaderscope.model import records
+from loaderscope.model.records import GAP, TICKET
 
 ATTRIBUTE = "_loaderscope"
 _CENSUS_SECONDS = 0.08

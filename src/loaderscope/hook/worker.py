@@ -11,7 +11,7 @@ from typing import Any
 
 from loaderscope.census import inspection
 from loaderscope.hook import channel, fetching, guard, helper
-from loaderscope.records import TICKET
+from loaderscope.model.records import TICKET
 
 _begun = False
 

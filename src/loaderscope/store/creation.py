@@ -10,12 +10,12 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from loaderscope import words
-from loaderscope.errors import LoaderscopeError
-from loaderscope.records import FORMAT
+from loaderscope.linux.unpatched import time
+from loaderscope.model import words
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.records import FORMAT
 from loaderscope.store import files, home, private, secrets
 from loaderscope.store.reader import RunFolder
-from loaderscope.unpatched import time
 
 ACROSS_HOSTS = "hosts-"
 """Begins the name of a job that shows no sign of being distributed. On the same host, that is another job."""

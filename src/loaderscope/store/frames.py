@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from loaderscope import records
-from loaderscope.records import Table
+from loaderscope.model import records
+from loaderscope.model.records import Table
 from loaderscope.store import tables
 from loaderscope.store.reader import NodeFolder, RunFolder
 

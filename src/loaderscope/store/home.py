@@ -7,8 +7,8 @@ import os
 import re
 from pathlib import Path
 
-from loaderscope import words
-from loaderscope.errors import LoaderscopeError
+from loaderscope.model import words
+from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import files
 
 RUN_FILE = "run.json"

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from loaderscope.errors import LoaderscopeError
-from loaderscope.records import FORMAT, NODE, Event, Table
-from loaderscope.store import files, home, identity, secrets, shapes, unfiltered
+from loaderscope.linux import identity
+from loaderscope.linux.unpatched import time
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.records import FORMAT, NODE, Event, Table
+from loaderscope.store import files, home, secrets, shapes, unfiltered
 from loaderscope.store.writer import EVENTS_FILE
-from loaderscope.unpatched import time
 
 if TYPE_CHECKING:
     from loaderscope.store.tables import Rows

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from loaderscope import words
-from loaderscope.errors import LoaderscopeError
+from loaderscope.model import words
+from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import files
 from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
 

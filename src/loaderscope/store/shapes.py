@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from loaderscope.records import Event
+from loaderscope.model.records import Event
 
 Check = Callable[[Any], bool]
 MOST_TEXT = 20_000

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from loaderscope.records import SUMMARY_SECONDS, Table
+from loaderscope.model.records import SUMMARY_SECONDS, Table
 from loaderscope.store import files
 
 Rows = npt.NDArray[Any]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from loaderscope.records import Event
+from loaderscope.model.records import Event
 from loaderscope.store import quotations, shapes
 
 _SOURCE = re.compile(r"(?<=\): `).*(?=`\.$)")

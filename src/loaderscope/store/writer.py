@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from loaderscope import records, words
-from loaderscope.records import GAP, SUMMARY_SECONDS, Event, Table
+from loaderscope.model import records, words
+from loaderscope.model.records import GAP, SUMMARY_SECONDS, Event, Table
 from loaderscope.store import files
 
 DEFAULT_DISK_CAP = 2**30

@@ -15,9 +15,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import loaderscope
-from loaderscope.collector import priority
-from loaderscope.collector.launch import own_environment
-from loaderscope.errors import LoaderscopeError
+from loaderscope.launcher.recording import own_environment
+from loaderscope.linux import priority
+from loaderscope.model.errors import LoaderscopeError
 
 _PROGRAM = "import sys; sys.path[:] = sys.path[1:] + sys.argv[1:2]; from loaderscope.ui.background import main; main()"
 _START_PATIENCE, _END_PATIENCE = 120.0, 0.5

@@ -13,9 +13,9 @@ from bokeh.models import Column, InlineStyleSheet
 from bokeh.models.widgets.markups import Div
 from markupsafe import Markup
 
-from loaderscope.charts import captions, markup
-from loaderscope.charts.plots import Board
-from loaderscope.charts.scene import Scene
+from loaderscope.render import captions, markup
+from loaderscope.render.plots import Board
+from loaderscope.render.scene import Scene
 
 _GRID = {"display": "grid", "gap": "10px", "grid-template-columns": "repeat(auto-fit, minmax(max(380px, 40%), 1fr))"}
 _CARD = {"border": "1px solid rgba(138, 145, 156, 0.3)", "border-radius": "8px", "min-width": "0", "height": "100%"}

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 from bokeh.document import Document
 
-from loaderscope.errors import LoaderscopeError
+from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store.reader import NodeFolder, RunFolder
 from loaderscope.ui.changes import as_one_message
 

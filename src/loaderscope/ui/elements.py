@@ -10,7 +10,7 @@ import panel_material_ui as pmui
 import param
 from panel.custom import JSComponent
 
-from loaderscope.charts import markup
+from loaderscope.render import markup
 from loaderscope.ui.changes import react
 
 _OFFLINE = (

@@ -12,7 +12,7 @@ from typing import Any
 
 import panel as pn
 
-from loaderscope.errors import LoaderscopeError
+from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import home
 from loaderscope.ui import access
 from loaderscope.ui.page import Page, argument

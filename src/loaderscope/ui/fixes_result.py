@@ -9,14 +9,15 @@ from typing import Any
 
 import panel as pn
 
-from loaderscope.charts import trial as charts
-from loaderscope.charts.html_report import html_report
-from loaderscope.charts.markup import tag, term
-from loaderscope.flamegraph import captures
-from loaderscope.sandbox import folder as folders
-from loaderscope.sandbox import result, verdicts
-from loaderscope.sandbox.folder import State
+from loaderscope.captures import captures
+from loaderscope.render import trial as charts
+from loaderscope.render.html_report import html_report
+from loaderscope.render.markup import tag, term
 from loaderscope.store.reader import RunFolder
+from loaderscope.trials import folder as folders
+from loaderscope.trials.client import result
+from loaderscope.trials.folder import State
+from loaderscope.trials.judging import verdicts
 from loaderscope.ui import fixes_views
 from loaderscope.ui.context import Context
 from loaderscope.ui.elements import Frame, Html

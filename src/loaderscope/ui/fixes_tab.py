@@ -10,17 +10,19 @@ from pathlib import Path
 import panel as pn
 from markupsafe import Markup
 
-from loaderscope.charts.markup import button, notice, tag
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.review import findings_of
-from loaderscope.errors import LoaderscopeError
-from loaderscope.records import Event
-from loaderscope.sandbox import client, consent, protection, recommending, routes
-from loaderscope.sandbox import folder as folders
-from loaderscope.sandbox.confinement import Confinement
-from loaderscope.sandbox.folder import State
-from loaderscope.sandbox.plan import Plan, names_in
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.records import Event
+from loaderscope.render.markup import button, notice, tag
 from loaderscope.store import requests
+from loaderscope.trials import folder as folders
+from loaderscope.trials import protection
+from loaderscope.trials.child.confinement import Confinement
+from loaderscope.trials.client import consent, requesting, routes
+from loaderscope.trials.folder import State
+from loaderscope.trials.judging import recommending
+from loaderscope.trials.plan import Plan, names_in
 from loaderscope.ui import fixes_toggles, fixes_views
 from loaderscope.ui.context import Context
 from loaderscope.ui.elements import Html
@@ -200,7 +202,7 @@ class FixesTab:
             self.tick()
 
         self._is_starting, self._shown = True, None
-        self._context.in_background(lambda: client.start(plan, self._context.reopen()), started, self._failed)
+        self._context.in_background(lambda: requesting.start(plan, self._context.reopen()), started, self._failed)
 
     def _fall_back(self, state: State | None) -> None:
         if self._asked is not None and state is not None and state["status"] != "running":

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 
 from markupsafe import Markup
 
-from loaderscope.charts.markup import sentence, tag
 from loaderscope.diagnosis.finding import Finding
-from loaderscope.errors import UsageError
 from loaderscope.fixes import registry
 from loaderscope.fixes.registry import CATALOGUE, START_METHODS, FixSpec
-from loaderscope.records import Event
-from loaderscope.sandbox import recommending
-from loaderscope.sandbox.plan import MOST_VARIANTS
+from loaderscope.model.errors import UsageError
+from loaderscope.model.records import Event
+from loaderscope.render.markup import sentence, tag
+from loaderscope.trials.judging import recommending
+from loaderscope.trials.plan import MOST_VARIANTS
 
 _VALUES = {"workers": ("0", "1", "2", "4", "8", "16"), "prefetch": ("1", "2", "4", "8"), "start-method": START_METHODS}
 _SETTINGS = {"workers": "num_workers", "prefetch": "prefetch_factor", "start-method": "start_method"}

@@ -9,14 +9,15 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from loaderscope import words
-from loaderscope.charts.markup import button, join, row, sentence, table, tag, term
-from loaderscope.charts.trial import colour_of
 from loaderscope.fixes.registry import CATALOGUE
-from loaderscope.sandbox import protection, result, routes
-from loaderscope.sandbox.confinement import Confinement
-from loaderscope.sandbox.folder import State
-from loaderscope.sandbox.plan import Plan
+from loaderscope.model import words
+from loaderscope.render.markup import button, join, row, sentence, table, tag, term
+from loaderscope.render.trial import colour_of
+from loaderscope.trials import protection
+from loaderscope.trials.child.confinement import Confinement
+from loaderscope.trials.client import result, routes
+from loaderscope.trials.folder import State
+from loaderscope.trials.plan import Plan
 
 STYLE = """
 .spaced, .toggles, .toggles section { display: grid; gap: 8px; grid-template-columns: minmax(0, 1fr); }

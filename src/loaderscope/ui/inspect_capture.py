@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import panel as pn
 
-from loaderscope.charts.markup import tag
-from loaderscope.flamegraph import layout, pages
-from loaderscope.flamegraph.captures import Capture
+from loaderscope.captures import layout, pages
+from loaderscope.captures.captures import Capture
+from loaderscope.render.markup import tag
 from loaderscope.ui import inspect_chart, inspect_download, inspect_views
 from loaderscope.ui.context import Context
 from loaderscope.ui.elements import Frame, Html

@@ -8,9 +8,9 @@ from bokeh.models import ColumnDataSource
 from bokeh.models.annotations.legends import Legend, LegendItem
 from bokeh.plotting import figure
 
-from loaderscope.charts import palette
-from loaderscope.flamegraph.captures import Capture
-from loaderscope.words import MIB
+from loaderscope.captures.captures import Capture
+from loaderscope.model.words import MIB
+from loaderscope.render import palette
 
 _SERIES = (
     ("growth", "Measured growth", palette.BLUE, "solid"),

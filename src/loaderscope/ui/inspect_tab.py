@@ -12,10 +12,10 @@ import panel as pn
 import panel_material_ui as pmui
 from markupsafe import Markup
 
-from loaderscope.charts.markup import notice
-from loaderscope.flamegraph import api, captures, naming, stacks, targets, timing
-from loaderscope.flamegraph.captures import Capture, Listed
-from loaderscope.flamegraph.session import Session
+from loaderscope.captures import api, captures, naming, stacks, targets, timing
+from loaderscope.captures.captures import Capture, Listed
+from loaderscope.captures.session import Session
+from loaderscope.render.markup import notice
 from loaderscope.ui import inspect_views
 from loaderscope.ui.changes import react
 from loaderscope.ui.context import Context

@@ -6,10 +6,10 @@ import time
 
 from markupsafe import Markup
 
-from loaderscope import words
-from loaderscope.charts.markup import button, join, notice, row, sentence, table, tag, term
-from loaderscope.flamegraph import api, naming, stacks, timing
-from loaderscope.flamegraph.captures import Capture, Listed
+from loaderscope.captures import api, naming, stacks, timing
+from loaderscope.captures.captures import Capture, Listed
+from loaderscope.model import words
+from loaderscope.render.markup import button, join, notice, row, sentence, table, tag, term
 
 STYLE = """
 .bar { align-items: center; display: flex; flex-wrap: wrap; gap: 8px; }

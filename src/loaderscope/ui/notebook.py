@@ -19,8 +19,8 @@ from urllib.parse import parse_qs, urlsplit
 
 from markupsafe import Markup
 
-from loaderscope import words
-from loaderscope.charts.markup import tag
+from loaderscope.model import words
+from loaderscope.render.markup import tag
 from loaderscope.store.reader import RunFolder
 from loaderscope.ui import background, opener, tickets
 from loaderscope.ui.notebook_displays import plain

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from loaderscope import words
-from loaderscope.charts.markup import join, tag
-from loaderscope.charts.verdict import blind_notice, verdict
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.report import report
 from loaderscope.diagnosis.review import findings_of
+from loaderscope.model import words
+from loaderscope.render.markup import join, tag
+from loaderscope.render.verdict import blind_notice, verdict
 from loaderscope.store.reader import RunFolder
 
 _MOST_LOADERS = 8

@@ -8,10 +8,10 @@ from typing import Any
 
 import panel as pn
 
-from loaderscope.charts import captions, scene, tables, tiles, verdict
-from loaderscope.charts.markup import button, tag
-from loaderscope.charts.scene import Scene
-from loaderscope.charts.scope import Scope, whole_span
+from loaderscope.render import captions, scene, tables, tiles, verdict
+from loaderscope.render.markup import button, tag
+from loaderscope.render.scene import Scene
+from loaderscope.render.scope import Scope, whole_span
 from loaderscope.ui.cards import Cards
 from loaderscope.ui.context import Context
 from loaderscope.ui.elements import Html

@@ -11,9 +11,10 @@ import panel as pn
 import panel_material_ui as pmui
 from panel.util import edit_readonly
 
-from loaderscope import examples, words
-from loaderscope.charts.markup import notice, tag
-from loaderscope.errors import LoaderscopeError
+from loaderscope import examples
+from loaderscope.model import words
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.render.markup import notice, tag
 from loaderscope.store import home
 from loaderscope.ui import tabs
 from loaderscope.ui.changes import as_one_message

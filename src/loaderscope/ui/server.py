@@ -16,7 +16,7 @@ from typing import Any
 from panel.io.server import get_server
 from tornado.websocket import WebSocketClosedError
 
-from loaderscope.errors import LoaderscopeError, UsageError
+from loaderscope.model.errors import LoaderscopeError, UsageError
 from loaderscope.ui import access
 from loaderscope.ui.page import Page
 from loaderscope.ui.stage import Stage

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from loaderscope import examples
-from loaderscope.errors import LoaderscopeError
+from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import home
 
 # When our end of its pipe closes, it interrupts the job's group as Ctrl-C would, so that temporary files are removed.

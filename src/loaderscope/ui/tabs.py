@@ -10,11 +10,11 @@ from typing import Any
 import panel as pn
 import panel_material_ui as pmui
 
-from loaderscope import words
-from loaderscope.charts import scope as scopes
-from loaderscope.charts import verdict
-from loaderscope.charts.markup import tag
-from loaderscope.charts.scope import Scope
+from loaderscope.model import words
+from loaderscope.render import scope as scopes
+from loaderscope.render import verdict
+from loaderscope.render.markup import tag
+from loaderscope.render.scope import Scope
 from loaderscope.ui.changes import react
 from loaderscope.ui.context import Context, Tab
 from loaderscope.ui.elements import Html, choice, offer

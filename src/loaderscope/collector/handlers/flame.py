@@ -9,14 +9,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-from loaderscope import words
+from loaderscope.captures import layout
 from loaderscope.collector.capture import Capturing
 from loaderscope.collector.desk import Desk, Task
 from loaderscope.collector.job import Message
 from loaderscope.collector.processes import Tracked
-from loaderscope.errors import LoaderscopeError
-from loaderscope.flamegraph import layout
-from loaderscope.records import FORMAT
+from loaderscope.model import words
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.records import FORMAT
 from loaderscope.store import files
 
 _LEAST_BYTES = 4 * words.MIB

@@ -8,11 +8,11 @@ import os
 import re
 from typing import Any
 
-from loaderscope import records, words
 from loaderscope.census.inspection import is_own_file, is_user_file
-from loaderscope.collector import procfs
 from loaderscope.collector.desk import Desk, Task
 from loaderscope.collector.processes import Tracked
+from loaderscope.linux import procfs
+from loaderscope.model import records, words
 from loaderscope.store import files, quotations
 
 _HELPER_PATIENCE = 1.5

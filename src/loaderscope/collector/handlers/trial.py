@@ -7,13 +7,13 @@ from typing import Any
 
 from loaderscope.collector.desk import Desk, Task
 from loaderscope.collector.processes import Tracked
-from loaderscope.errors import LoaderscopeError
+from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import files
 
 
 def handle(desk: Desk, process: Tracked | None, name: str, plan: dict[str, Any]) -> Task[dict[str, Any]]:
     # The sandbox stands above the collector, which only starts it.
-    supervisor = importlib.import_module("loaderscope.sandbox.supervisor")
+    supervisor = importlib.import_module("loaderscope.trials.supervisor.main")
     run = desk.recorder.folder.parent.parent
     trials = run / supervisor.folders.TRIALS
     if name not in files.entries(trials, folders=True):

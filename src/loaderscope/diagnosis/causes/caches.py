@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from loaderscope import words
 from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Verdict
 from loaderscope.diagnosis.finding import Finding
-from loaderscope.words import MIB
+from loaderscope.model import words
+from loaderscope.model.words import MIB
 
 _SUSPICIOUS = 48 * MIB
 _LEAST = 96 * MIB

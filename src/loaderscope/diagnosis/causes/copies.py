@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from loaderscope import words
 from loaderscope.diagnosis import sizing
 from loaderscope.diagnosis.causes.growth import heap_of
 from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Verdict
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.forecast import Driver, forecast, in_words
-from loaderscope.records import GAP
-from loaderscope.words import MIB
+from loaderscope.model import words
+from loaderscope.model.records import GAP
+from loaderscope.model.words import MIB
 
 _SUSPICIOUS = 16 * MIB
 _LEAST = 28 * MIB

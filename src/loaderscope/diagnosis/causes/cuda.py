@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loaderscope import words
 from loaderscope.diagnosis.evidence import Evidence, Verdict
 from loaderscope.diagnosis.finding import Finding
+from loaderscope.model import words
 
 
 def in_workers(evidence: Evidence) -> Iterator[Verdict]:

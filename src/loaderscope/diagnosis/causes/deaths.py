@@ -6,12 +6,12 @@ import math
 import signal
 from collections.abc import Iterator
 
-from loaderscope import words
 from loaderscope.diagnosis import culprits
 from loaderscope.diagnosis.evidence import Death, Evidence, Member, Verdict
 from loaderscope.diagnosis.finding import Finding
-from loaderscope.records import NodeRow
-from loaderscope.words import MIB
+from loaderscope.model import words
+from loaderscope.model.records import NodeRow
+from loaderscope.model.words import MIB
 
 CRASHES = (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGFPE, -signal.SIGILL)
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
-from loaderscope import words
 from loaderscope.diagnosis import culprits
 from loaderscope.diagnosis.evidence import Evidence, Member, Probe, Verdict
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.trend import Trend, points_of, trend
+from loaderscope.model import words
 
 _SUSPICIOUS, _LEAST = 24, 64
 _IMMINENT_SECONDS = 3

@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loaderscope import words
 from loaderscope.diagnosis import culprits, sizing
 from loaderscope.diagnosis.causes import streams
 from loaderscope.diagnosis.culprits import Pile
@@ -15,8 +14,9 @@ from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Verd
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.forecast import Driver, forecast, in_words
 from loaderscope.diagnosis.trend import SHORTEST_SECONDS, Trend, points_of, trend
-from loaderscope.records import GAP, UNSENT_BATCHES
-from loaderscope.words import MIB
+from loaderscope.model import words
+from loaderscope.model.records import GAP, UNSENT_BATCHES
+from loaderscope.model.words import MIB
 
 SUSPICIOUS = 12 * MIB
 LEAST = 32 * MIB

@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
-from loaderscope import words
 from loaderscope.diagnosis import culprits, settings
 from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Verdict
 from loaderscope.diagnosis.finding import Finding
+from loaderscope.model import words
 
 _PATIENCE, _FIRST_BATCH_PATIENCE = 18.0, 25.0
 _WORKING_PATIENCE = 300.0

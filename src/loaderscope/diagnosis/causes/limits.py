@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
-from loaderscope import words
 from loaderscope.diagnosis import sizing
 from loaderscope.diagnosis.evidence import Evidence, Verdict
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.forecast import room
+from loaderscope.model import words
 
 _NEAR, _AT, _CLEAR = 0.9, 0.97, 0.6
 

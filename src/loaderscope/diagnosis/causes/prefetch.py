@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
-from loaderscope import words
 from loaderscope.diagnosis import culprits, sizing
 from loaderscope.diagnosis.evidence import Evidence, Loader, Probe, Verdict
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.forecast import Driver, forecast, in_words
 from loaderscope.diagnosis.trend import trend
-from loaderscope.records import UNSENT_BATCHES
-from loaderscope.words import MIB
+from loaderscope.model import words
+from loaderscope.model.records import UNSENT_BATCHES
+from loaderscope.model.words import MIB
 
 _LEAST = 160 * MIB
 _LEAST_KEPT = 32 * MIB

@@ -7,10 +7,10 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loaderscope import words
 from loaderscope.diagnosis import culprits, settings, sizing
 from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Verdict
 from loaderscope.diagnosis.finding import Finding
+from loaderscope.model import words
 
 _SUSPICIOUS, _STARVED, _RECOVERED = 0.2, 0.3, 0.1
 _SHORTEST_SECONDS, _FEWEST_BATCHES = 4.0, 6

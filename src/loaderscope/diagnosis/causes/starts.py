@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loaderscope import words
 from loaderscope.diagnosis import settings
 from loaderscope.diagnosis.evidence import Epoch, Evidence, Loader, Probe, Verdict
 from loaderscope.diagnosis.finding import Finding
+from loaderscope.model import words
 
 _LEAST_SECONDS, _LEAST_SHARE = 0.4, 0.3
 

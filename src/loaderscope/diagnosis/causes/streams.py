@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import os
 
-from loaderscope import words
 from loaderscope.diagnosis import sizing
 from loaderscope.diagnosis.culprits import Pile
 from loaderscope.diagnosis.evidence import Evidence, Loader, Member
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.trend import SHORTEST_SECONDS, Trend
-from loaderscope.words import MIB
+from loaderscope.model import words
+from loaderscope.model.words import MIB
 
 _LEAST = 80 * MIB
 _LEAST_READ = 16 * MIB

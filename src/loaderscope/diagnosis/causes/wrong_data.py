@@ -6,9 +6,9 @@ import itertools
 import os
 from collections.abc import Iterator
 
-from loaderscope import words
 from loaderscope.diagnosis.evidence import PROVING_MOVES, Evidence, Loader, MovedFile, Verdict
 from loaderscope.diagnosis.finding import Finding
+from loaderscope.model import words
 
 _FEWEST_SAMPLES = 16
 _FEWEST_COMMON = 12

@@ -8,7 +8,7 @@ from typing import Any
 from loaderscope.census import inspection, sizes
 from loaderscope.census.survey import survey
 from loaderscope.hook import fetching, frames, garbage, guard
-from loaderscope.records import UNSENT_BATCHES
+from loaderscope.model.records import UNSENT_BATCHES
 
 
 def answer() -> dict[str, Any]:

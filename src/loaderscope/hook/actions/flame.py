@@ -13,12 +13,12 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from loaderscope import memory_file
 from loaderscope.census.inspection import shown_file
-from loaderscope.errors import LoaderscopeError
 from loaderscope.hook import channel, helper, tracking
 from loaderscope.hook.actions import vitals
-from loaderscope.unpatched import posix, time
+from loaderscope.linux import memory_file
+from loaderscope.linux.unpatched import posix, time
+from loaderscope.model.errors import LoaderscopeError
 
 _LOOK_SECONDS = 0.05
 _HANDOVER_PATIENCE = 20.0

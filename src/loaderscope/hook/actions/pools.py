@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from loaderscope.unpatched import open, posix
+from loaderscope.linux.unpatched import open, posix
 
 _OPENBLAS = [f"{prefix}openblas_get_num_threads{suffix}" for prefix in ("", "scipy_") for suffix in ("", "64_")]
 _LIBRARIES = (

@@ -11,7 +11,7 @@ from typing import Any
 
 from loaderscope.census.inspection import is_user_file
 from loaderscope.hook import fetching, frames, helper
-from loaderscope.unpatched import time
+from loaderscope.linux.unpatched import time
 
 Place = tuple[str, str, "int | None"]
 _INTERVAL = 0.005

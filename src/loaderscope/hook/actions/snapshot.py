@@ -6,10 +6,10 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from loaderscope import words
-from loaderscope.errors import LoaderscopeError
 from loaderscope.hook import helper, loaders, trainer
-from loaderscope.unpatched import time
+from loaderscope.linux.unpatched import time
+from loaderscope.model import words
+from loaderscope.model.errors import LoaderscopeError
 
 _PATIENCE = 100.0
 _HANG_SECONDS = 30.0
@@ -17,7 +17,7 @@ _IDLE_SECONDS, _IDLE_SHARE = 1.5, 0.03
 
 
 def answer(loader: int, work: str) -> dict[str, Any]:
-    fork = _Fork(helper.import_safely("loaderscope.sandbox.snapshot").take, loader, work)
+    fork = _Fork(helper.import_safely("loaderscope.trials.child.snapshot").take, loader, work)
     trainer.at_next_batch.append(fork.attempt)
     try:
         _await(fork)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from loaderscope.hook import fetching, frames
-from loaderscope.unpatched import time
+from loaderscope.linux.unpatched import time
 
 
 def answer() -> dict[str, Any]:

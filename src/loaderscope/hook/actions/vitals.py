@@ -6,7 +6,7 @@ import ctypes
 import sys
 from typing import Any
 
-from loaderscope.unpatched import time
+from loaderscope.linux.unpatched import time
 
 _FIELDS = ("arena", "ordblks", "smblks", "hblks", "hblkhd", "usmblks", "fsmblks", "uordblks", "fordblks", "keepcost")
 

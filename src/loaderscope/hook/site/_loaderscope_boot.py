@@ -76,7 +76,7 @@ def _is_from_handler(error: Exception) -> bool:
     try:
         if "loaderscope" not in sys.modules:
             _load_package()
-        from loaderscope.interruptions import is_from_handler
+        from loaderscope.linux.interruptions import is_from_handler
     except (ImportError, OSError):  # our own files are out of reach
         return False
     return is_from_handler(error)
@@ -84,7 +84,7 @@ def _is_from_handler(error: Exception) -> bool:
 
 def _warn(text: str) -> None:
     try:
-        from loaderscope.stderr import say
+        from loaderscope.linux.stderr import say
     except (ImportError, OSError):
         return
     say(text)

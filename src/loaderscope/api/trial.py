@@ -1,0 +1,82 @@
+"""`loaderscope.trial`: try fixes on a loader of this very process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from loaderscope.fixes.loaders import inner_loader
+from loaderscope.model import records, words
+from loaderscope.model.errors import LoaderscopeError, UsageError
+from loaderscope.store import spool
+from loaderscope.store.reader import RunFolder
+from loaderscope.trials import protection
+from loaderscope.trials.child import snapshot
+from loaderscope.trials.client import consent, requesting, result, routes
+from loaderscope.trials.folder import State
+from loaderscope.trials.plan import Plan, parse_variants
+
+
+def trial(
+    loader: Any,
+    fixes: Sequence[str] | str | None = None,
+    *,
+    batches: int | None = None,
+    seconds: float | None = None,
+    memory_limit: str | int | None = None,
+    scratch: str | os.PathLike[str] | None = None,
+    network: bool = False,
+    yes: bool = False,
+) -> result.Trial:
+    """Run the loader as it is and with each of `fixes`, in forks, and compare memory, speed and batches.
+
+    Each string is one variant, in which commas combine fixes. With none, the diagnosis chooses them.
+    Neither the loader nor its dataset is changed. `network` lets it reach the network and local services.
+    Where this machine cannot isolate some part of a trial, you are asked once; `yes` agrees in advance.
+    """
+    if inner_loader(loader) is None:
+        raise UsageError(f"A {type(loader).__name__} is not a DataLoader. Pass the DataLoader itself.")
+    texts = [fixes] if isinstance(fixes, str) else list(fixes or ())
+    if not all(isinstance(text, str) for text in texts):
+        raise UsageError('Name each variant as a string, as in fixes=["pack-lists", "pack-lists,workers=4"].')
+    plan = Plan(
+        variants=parse_variants(texts),
+        batches=batches,
+        seconds=seconds,
+        memory_limit=None if memory_limit is None else words.parse_size(memory_limit),
+        scratch=[] if scratch is None else [os.fspath(scratch)],
+        network=network,
+    )
+    run = None
+    if (watched := os.environ.get(records.SPOOL_VARIABLE)) and (node := spool.node_of(watched)):
+        run = RunFolder(node.parent.parent)
+        plan = routes.for_own_process(run, node.name, type(inner_loader(loader).dataset).__name__, plan)
+    plan.agreed = list(protection.OPEN_PARTS) if yes else consent.given(run)
+    folder, state = _run(loader, plan, run)
+    if routes.needs_consent(state):
+        _ask(protection.warning(state["open"]))
+        plan.agreed = state["open"]
+        folder, state = _run(loader, plan, run)
+    consent.remember(run, state["open"] or ())
+    if state["status"] != "finished":
+        raise LoaderscopeError(state["error"] or "The trial was cancelled.")
+    return result.result_of(folder, state)
+
+
+def _run(loader: Any, plan: Plan, run: RunFolder | None) -> tuple[Path, State]:
+    folder = requesting.start(plan, run, lambda work: snapshot.take(loader, work)())
+    return folder, requesting.follow(folder)
+
+
+def _ask(warning: str) -> None:
+    """In a terminal or a notebook. Elsewhere standard input is the program's own."""
+    answer = ""
+    if "ipykernel" in sys.modules or os.isatty(0):
+        with contextlib.suppress(EOFError, NotImplementedError):  # the second: a notebook that runs unattended
+            answer = input(f"{warning} Go on? [y/N] ")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise LoaderscopeError(f"{warning} Nothing was run. To agree, pass yes=True.")

@@ -1,0 +1,124 @@
+"""The captures stored in a run. Only their checked JSON is parsed: never memray's file, a page or a source file."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from loaderscope.captures import explanation, header, layout
+from loaderscope.model import words
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.store import files, unfiltered
+from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
+from loaderscope.store.shapes import number, record, text, whole
+
+_EVENT = record(capture=text, process=whole, seconds=number)
+_MOST_FRAMES_DRAWN = 1_000_000
+
+
+@dataclass(frozen=True)
+class Line:
+    function: str
+    file: str
+    line: int | None
+    bytes: int
+    allocations: int
+    source: str
+    user: bool
+
+
+@dataclass(frozen=True)
+class Listed:
+    node: NodeFolder
+    name: str
+    process: ProcessInfo
+    started: float
+    seconds: float
+
+
+def listed(run: RunFolder) -> list[Listed]:
+    """Newest first."""
+    found = [
+        Listed(node, event["capture"], node.processes[event["process"]], event["time"], event["seconds"])
+        for node in run.nodes
+        for event in node.events
+        if event["kind"] == "capture" and _EVENT(event)
+        if layout.NAME.fullmatch(event["capture"]) and event["process"] in node.processes
+    ]
+    return sorted(found, key=lambda each: -each.started)
+
+
+def has(node: NodeFolder, name: str, file: str) -> bool:
+    return file in files.entries(node.path / layout.CAPTURES / name, folders=False)  # listing defeats NFS's cache
+
+
+class Capture:
+    def __init__(self, node: NodeFolder, name: str) -> None:
+        self.node, self.name = node, name
+        self.folder: Path = node.path / layout.CAPTURES / name
+        self.about, self.stacks = self._read(layout.ABOUT_FILE), self._read(layout.STACKS_FILE)
+        if text(self.stacks.get("error")):
+            raise LoaderscopeError(
+                f"Capture {name} has no summary: {self.stacks['error']}. Capture again, for less time."
+            )
+        if not self._is_sound():
+            raise LoaderscopeError(f"Capture {name} is damaged. Capture again, or ask for a fresh copy of the run.")
+        if not node.is_filtered:
+            unfiltered.filter_frames(self.stacks["frames"])
+        self.process = node.processes[self.about["process"]]
+        self.partial = explanation.partial(self.about)
+        self.explanation = explanation.explain(self.about, self.stacks, is_worker=self.process.role == "worker")
+
+    def _read(self, file: str) -> dict[str, Any]:
+        if not has(self.node, self.name, file):
+            raise LoaderscopeError(
+                f"Capture {self.name} has no {file}: it is still being saved, or was lost or deleted. Capture again."
+            )
+        return files.read_object(self.node.path, layout.CAPTURES, self.name, file) or {}
+
+    def _is_sound(self) -> bool:
+        if not (
+            layout.ABOUT(self.about) and layout.STACKS(self.stacks) and self.about["process"] in self.node.processes
+        ):
+            return False
+        self.about["samples"] = [
+            {key: sample[key] for key in ("seconds", *layout.MEASURES)} for sample in self.about["samples"]
+        ]
+        views = [self.stacks[view] for view in layout.VIEWS]
+        numbers = [number for view in views for stack in view["stacks"] for number in stack["frames"]]
+        numbers += [line["frame"] for view in views for line in view["lines"]]
+        times = [self.about["seconds"], *(point["seconds"] for point in self.stacks["curve"])]
+        return (
+            len(numbers) <= _MOST_FRAMES_DRAWN
+            and all(0 <= number < len(self.stacks["frames"]) for number in numbers)
+            and all(time is not None and abs(time) < 1e6 for time in times)
+        )
+
+    def lines(self, view: str) -> tuple[Line, ...]:
+        """The lines that hold the most, each the user's innermost frame where the stack has one."""
+        found = [(self.stacks["frames"][line["frame"]], line) for line in self.stacks[view]["lines"]]
+        return tuple(
+            Line(
+                *(frame["function"], frame["file"], frame["line"]),
+                *(line["bytes"], line["allocations"], frame["source"], frame["user"]),
+            )
+            for frame, line in found
+        )
+
+    def memray_file(self) -> bytes:
+        try:
+            with files.open_inside(self.node.path, layout.CAPTURES, self.name, layout.MEMRAY_FILE) as file:
+                if os.fstat(file.fileno()).st_size > 4 * layout.MOST_BYTES:
+                    raise LoaderscopeError(
+                        f"memray's file is over {words.size(4 * layout.MOST_BYTES)}. Copy it from {self.folder}."
+                    )
+                stored = file.read()
+        except OSError as error:
+            raise LoaderscopeError(
+                f"memray's file is not in {self.folder}: the disk was full, or it was deleted. Capture again."
+            ) from error
+        if self.node.is_filtered:
+            return stored
+        return header.without_secrets(stored, header.USUAL_START, self.node.command)

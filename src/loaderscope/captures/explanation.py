@@ -1,0 +1,138 @@
+"""What memray saw beside what the process really grew by, and why the two differ."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from loaderscope.model import words
+
+_NOTABLE = words.MIB
+_MANY_OBJECTS = 10_000
+_BEFORE = "memray shows only what was allocated during the capture."
+_ENDINGS = {
+    "cancelled": "it was cancelled",
+    "size": "it reached its size limit",
+    "exited": "the process exited, as workers do at the end of an epoch",
+    "killed": "the process was killed or crashed",
+    "stopped": "the recording stopped",
+    "unanswered": "the process stopped answering",
+}
+
+
+class Explanation(NamedTuple):
+    summary: str
+    evidence: tuple[str, ...]
+    growth: int | None
+
+
+def partial(about: dict[str, Any]) -> str | None:
+    """Why a capture is shorter than was asked, as a sentence."""
+    if about["ended"] == "time":
+        return None
+    lasted, asked = words.duration(about["seconds"]), words.duration(about["asked_seconds"])
+    return f"Partial capture, {lasted} of {asked}: {_ENDINGS.get(about['ended'], 'it ended early')}."
+
+
+def change(samples: list[dict[str, Any]], measure: str) -> float | None:
+    known = [sample[measure] for sample in samples if sample[measure] is not None]
+    return float(known[-1] - known[0]) if len(known) > 1 else None
+
+
+def explain(about: dict[str, Any], stacks: dict[str, Any], *, is_worker: bool) -> Explanation:
+    samples, who = about["samples"], "the worker" if is_worker else "the trainer"
+    # The trainer's private memory also rises when its workers copy pages, which is no growth of its own.
+    growth = change(samples, "private" if is_worker else "anonymous")
+    held, seconds = _held_when_last_measured(about, stacks), words.duration(samples[-1]["seconds"] if samples else None)
+    evidence = []
+    if growth is None:
+        summary = f"memray saw {words.size(held)} still held. How much {who} grew meanwhile could not be measured."
+        evidence.append(f"{_BEFORE} Copy-on-write, files mapped earlier and freed heap never appear.")
+    elif growth < _NOTABLE:
+        grew = f"grew by only {words.size(growth)}" if growth > 0 else "did not grow"
+        summary = f"{who.capitalize()} {grew} in these {seconds}, and memray saw {words.size(held)} still held."
+        size = words.size(samples[-1]["private" if is_worker else "anonymous"])
+        evidence.append(
+            f"That does not mean all is well. {_BEFORE} The {size} that {who} holds came earlier, "
+            "and slow growth needs a longer capture."
+        )
+    else:
+        figures = f"{who} grew by {words.size(growth)} in {seconds}, and memray saw {words.size(held)} still held."
+        unseen = [] if held >= 0.7 * growth else _unseen(about, growth - held, is_worker)
+        evidence += [sentence for sentence, _ in unseen]
+        if not unseen:
+            summary = f"Allocation explains the growth: {figures}"
+        elif held >= 0.3 * growth:
+            summary = f"The flamegraph explains only part of the growth: {figures}"
+        elif any(is_allocation for _, is_allocation in unseen):
+            summary = f"The flamegraph misses most of the growth: {figures}"
+        else:
+            summary = f"The growth is not allocation: {figures}"
+    if growth is not None and held > 1.3 * max(growth, 0) + _NOTABLE:
+        evidence.append(
+            "More is held than was gained. memray counts memory that replaces older memory or reuses freed heap, "
+            "batches on their way, and mappings whose pages were never touched."
+        )
+    if abs(stacks["held"]["bytes"] - held) > _NOTABLE:
+        evidence.append(
+            f"These figures are from the last measurement of {who}. The flamegraph and the lines go on to its end, "
+            f"when {words.size(stacks['held']['bytes'])} was held."
+        )
+    return Explanation(summary, (*evidence, *_asides(about, stacks)), None if growth is None else round(growth))
+
+
+def _held_when_last_measured(about: dict[str, Any], stacks: dict[str, Any]) -> int:
+    """A process that ended was last measured a little before, and the two figures must cover the same seconds."""
+    if about["ended"] in ("exited", "killed") and len(about["samples"]) > 1:
+        until = about["samples"][-1]["seconds"]
+        return int(min(stacks["curve"], key=lambda point: abs(point["seconds"] - until), default={"heap": 0})["heap"])
+    return int(stacks["held"]["bytes"])
+
+
+def _unseen(about: dict[str, Any], missing: float, is_worker: bool) -> list[tuple[str, bool]]:
+    """Each measured cause of growth that memray did not show, and whether that cause is allocation after all."""
+    moved = {measure: change(about["samples"], measure) or 0 for measure in about["samples"][0]}
+    copied = min(missing, moved["private"] - moved["anonymous"]) if is_worker else 0
+    causes = []
+    if copied > missing / 4:
+        sentence = (
+            f"{words.size(copied)} of pages inherited from the trainer became the worker's own. That is "
+            "copy-on-write, which allocates nothing: reading a Python object writes to its page. "
+            "`loaderscope report` names the container."
+        )
+        causes.append((sentence, False))
+    if moved["malloc_free"] > missing / 4:
+        sentence = (
+            f"malloc's free heap rose by {words.size(moved['malloc_free'])}: memory that was freed, "
+            "but not given back to the system. The fix `trim-heap` returns it."
+        )
+        causes.append((sentence, False))
+    if moved["arrow_pool"] > missing / 4:
+        causes.append((f"Arrow's pool grew by {words.size(moved['arrow_pool'])}, which memray may not see.", True))
+    if moved["python_blocks"] > max(_MANY_OBJECTS, missing / 2000) and not about["python_allocators"]:
+        sentence = (
+            f"There are {moved['python_blocks']:,.0f} more small Python objects, which fill pools that were allocated "
+            "earlier. Capture with Python allocators traced to see their lines."
+        )
+        causes.append((sentence, True))
+    unexplained = (
+        f"Nothing measured accounts for the other {words.size(missing)}. It may be first writes to an array that was "
+        "allocated earlier, or a library that takes memory from the kernel by itself."
+    )
+    return causes or [(unexplained, True)]
+
+
+def _asides(about: dict[str, Any], stacks: dict[str, Any]) -> list[str]:
+    asides = []
+    if about["batches"] == 0:
+        asides.append("The process handled no batch during the capture. `loaderscope stacks` shows what it does.")
+    if (cache := change(about["samples"], "cache") or 0) > 8 * _NOTABLE:
+        asides.append(
+            f"Pages of mapped files rose by {words.size(cache)}. They raise RSS but are cache, which the kernel can "
+            "drop, and reading them allocates nothing."
+        )
+    nameless = sum(line["bytes"] for line in stacks["held"]["lines"] if not stacks["frames"][line["frame"]]["file"])
+    if nameless > max(_NOTABLE, stacks["held"]["bytes"] / 4):
+        arrow = change(about["samples"], "arrow_pool") or 0
+        whose = f"Arrow's pool grew by {words.size(arrow)}." if arrow > _NOTABLE else "Native frames show whose it is."
+        asides.append(f"{words.size(nameless)} was allocated by threads that run no Python. {whose}")
+    return asides

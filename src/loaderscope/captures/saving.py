@@ -1,0 +1,64 @@
+"""The process that moves a finished capture from the job's memory into the run folder, and summarises it.
+
+It is apart from the collector, which must never wait on a disk, or die with memray's native reader.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+from loaderscope.captures import header, layout
+from loaderscope.model import words
+from loaderscope.store import files
+
+_PIECE = 4 * words.MIB
+
+
+def main() -> None:
+    signal.alarm(layout.SUMMARY_PATIENCE)
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, this goes before the job
+    settings = json.loads(sys.argv[2])
+    folder, (capture, cells) = Path(settings["folder"]), settings["descriptors"]
+    summary: dict[str, Any]
+    command = None
+    try:
+        from memray import FileReader
+
+        from loaderscope.captures.summarise import summarise
+
+        reader = FileReader(f"/proc/self/fd/{capture}")
+        command = reader.metadata.command_line
+        sources = files.parse_object(os.pread(cells, files.MOST_JSON_BYTES, 0)) or {}
+        summary = summarise(reader, sources, settings["directory"])
+    except (OSError, RuntimeError, ValueError, MemoryError, ImportError) as error:
+        summary = {"error": f"memray could not read it ({words.printable(str(error))[:200]})"}
+    if command is not None:
+        with contextlib.suppress(OSError):  # on a full disk, the summary is worth more than memray's own file
+            _copy(capture, folder, command)
+    files.write_object(folder / layout.STACKS_FILE, summary)
+
+
+def _copy(capture: int, folder: Path, command: str) -> None:
+    """Nothing is copied unless its arguments are found, and so can be masked."""
+    head = os.pread(capture, _PIECE, 0)
+    start = head.find(command.encode(errors="replace") + b"\0", header.USUAL_START)
+    if start < 0:
+        return
+    stored = (files.read_object(folder.parent.parent, "node.json") or {}).get("command", [])
+    target = folder / layout.MEMRAY_FILE
+    draft = target.with_name(f".{target.name}")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(header.without_secrets(head, start, stored))
+            for offset in range(len(head), os.fstat(capture).st_size, _PIECE):
+                file.write(os.pread(capture, _PIECE, offset))
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Starting a recording beside a job: for `run`, `attach` and `watch()`."""

@@ -1,0 +1,108 @@
+"""Starting a collector for a job, and telling it how the job ended."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from loaderscope.launcher import keeper
+from loaderscope.linux.unpatched import time
+from loaderscope.model import records
+from loaderscope.store import files
+from loaderscope.store import spool as spools
+from loaderscope.store.spool import Spool
+
+_WRITE_PATIENCE = 2.0
+
+
+def status_of(code: int) -> str:
+    return "killed" if code < 0 else "failed" if code else "finished"
+
+
+def own_environment() -> dict[str, str]:
+    """For a process of ours that a job starts: it is not hooked, and not counted as part of the job."""
+    dropped = (records.SPOOL_VARIABLE, records.FIX_VARIABLE)
+    return {name: value for name, value in os.environ.items() if name not in dropped} | {records.OURS_VARIABLE: "1"}
+
+
+class Recording:
+    """Make one before the job starts, so that the hook finds its spool. Then `start` it with the job's pid."""
+
+    def __init__(self, node: Path, spool_parent: str = "/dev/shm") -> None:
+        self.node = node
+        self._spool: Spool | None = Spool.create(node, spool_parent)
+        self.spool = self._spool.path
+        self._keeper: subprocess.Popen[bytes] | None = None
+
+    def start(self, pid: int, *, mode: str, memory_limit: int | None = None, quiet: bool = False) -> None:
+        """In the mode "run", the caller must `finish` with the exit code. `quiet` keeps warnings off standard error."""
+        settings = {"spool": self.spool, "node": str(self.node), "pid": pid, "mode": mode, "limit": memory_limit}
+        settings |= {"quiet": quiet, "starter": os.getpid()}
+        pipe = os.path.join(self.spool, records.SPOOL_PIPE)
+        self._keeper = subprocess.Popen(
+            [sys.executable, "-S", keeper.__file__, mode, str(os.getpid()), pipe, json.dumps(settings)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE if mode == "watch" else subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL if quiet else None,
+            env=own_environment(),
+            cwd="/",
+            start_new_session=True,
+        )
+        owner = self._keeper.pid
+        if mode == "watch":  # it forks, and names its child
+            owner = int(self._keeper.communicate()[0] or owner)
+        with contextlib.suppress(OSError):
+            spools.claim(self.spool, owner)
+
+    def release(self) -> None:
+        """Let go of the pipe. Somebody else must hold it open by now, or what is in it is lost."""
+        if self._spool is not None:
+            self._spool.close(remove=False)
+            self._spool = None
+
+    def finish(self, code: int | None, patience: float = 5.0) -> bool:
+        """End the recording, with the job's exit code or None if it runs on. True once the collector has ended."""
+        deadline = time.monotonic() + patience
+        while not spools.tell(self.spool, "finish", code=code) and self._is_collecting(deadline):
+            time.sleep(0.005)
+        while self._is_collecting(deadline) and not os.path.exists(os.path.join(self.spool, "lingering")):
+            time.sleep(0.005)
+        self.release()
+        ended = not spools.is_owned(self.spool)
+        if ended or self._keeper is None:
+            shutil.rmtree(self.spool, ignore_errors=True)
+        if code is not None and not os.path.exists(os.path.join(self.spool, "lingering")):
+            with contextlib.suppress(OSError):
+                self._record_exit(code)
+        if ended and self._keeper is not None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._keeper.wait(1)
+        return ended
+
+    def leave(self, status: str, patience: float = 5.0) -> None:
+        """The watched script is about to exit. Wait until the run is complete but for the exit code."""
+        deadline = time.monotonic() + patience
+        if spools.tell(self.spool, "finish", code=None, leaving=status):
+            while self._is_collecting(deadline) and not os.path.exists(os.path.join(self.spool, "lingering")):
+                time.sleep(0.005)
+
+    def _is_collecting(self, deadline: float) -> bool:
+        return self._keeper is not None and spools.is_owned(self.spool) and time.monotonic() < deadline
+
+    def _record_exit(self, code: int) -> None:
+        """In a child, since a thread that is stuck on a stalled file system would keep this process from ending."""
+        verdict = {"kind": "end", "time": time.time(), "status": status_of(code), "code": code}
+        if (writer := os.fork()) == 0:
+            try:
+                os.closerange(0, 1024)  # whoever reads the job's output must not wait for it either
+                files.write_object(self.node / "exit.json", verdict)
+            finally:
+                os._exit(0)
+        deadline = time.monotonic() + _WRITE_PATIENCE
+        while not os.waitpid(writer, os.WNOHANG)[0] and time.monotonic() < deadline:
+            time.sleep(0.002)

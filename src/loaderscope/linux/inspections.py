@@ -1,0 +1,99 @@
+"""Closer looks at a process from outside, which run nothing inside it."""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import mmap
+import os
+import re
+import stat
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from loaderscope.linux import procfs, shared_memory
+
+_PRESENT, _EXCLUSIVE = 1 << 63, 1 << 56
+_NOT_DATA = re.compile(r"\.so(\.|$)|\.pyc$|^/(proc|sys|dev)/|^[^/]")
+_MOST_FILES = 16
+_CACHE_WINDOWS, _WINDOW_PAGES = 64, 256
+
+
+def copied_shares(pid: int, holders: Sequence[dict[str, Any]]) -> dict[str, float]:
+    """For each container, the share of its sampled pages that this process alone maps."""
+    shares = {}
+    try:
+        with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
+            for holder in holders:
+                offsets = [address // procfs.PAGE * 8 for address in holder["addresses"]]
+                entries = [struct.unpack("Q", os.pread(pagemap.fileno(), 8, offset))[0] for offset in offsets]
+                if any(entry & _PRESENT for entry in entries):
+                    shares[holder["path"]] = sum(bool(entry & _EXCLUSIVE) for entry in entries) / len(entries)
+    except (OSError, struct.error):
+        return {}
+    return shares
+
+
+def files_of(pid: int) -> dict[str, Any]:
+    """The largest data files that a process has open or mapped, and what its descriptors are."""
+    paths = procfs.open_paths(pid)
+    kinds = collections.Counter(_kind(path) for path in paths.values())
+    found: dict[str, dict[str, Any]] = {}
+    for descriptor, path in list(paths.items())[:2048]:
+        if _is_data(path) and path not in found:
+            status, place = procfs.descriptor_status(pid, descriptor), procfs.position(pid, descriptor)
+            if status and place and stat.S_ISREG(status.st_mode) and place[1] & os.O_ACCMODE != os.O_WRONLY:
+                found[path] = {"path": path, "size": status.st_size, "mapped": 0, "open": True}
+    for mapping in procfs.mappings(pid):
+        if _is_data(mapping.path):
+            entry = found.setdefault(mapping.path, {"path": mapping.path, "size": 0, "mapped": 0, "open": False})
+            entry["mapped"] += mapping.rss - mapping.anonymous
+    largest = sorted(found.values(), key=lambda entry: -max(entry["size"], entry["mapped"]))[:_MOST_FILES]
+    large = [entry for entry in largest if max(entry["size"], entry["mapped"]) >= 2**20 or entry["open"]]
+    return {
+        "files": [entry | {"cached": cached_bytes(entry["path"])} for entry in large],
+        "kinds": kinds.most_common(3),
+    }
+
+
+def _is_data(path: str) -> bool:
+    return not _NOT_DATA.search(path) and not shared_memory.is_shared_memory(path) and "/lib/locale/" not in path
+
+
+def _kind(path: str) -> str:
+    if shared_memory.is_shared_memory(path):
+        return "shared memory"
+    return f"files in {os.path.dirname(path)}" if path.startswith("/") else path.partition(":")[0] + "s"
+
+
+def cached_bytes(path: str) -> int | None:
+    """How much of a file is in the page cache, from `mincore` over evenly spread windows. It reads no data."""
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as mapped:
+            # The kernel calls every page cached when asked about a file that the caller could not write.
+            if os.fstat(file.fileno()).st_uid != os.geteuid() and not os.access(path, os.W_OK):
+                return None
+            address, pages = ctypes.addressof(ctypes.c_char.from_buffer(mapped)), -(-len(mapped) // procfs.PAGE)
+            states = b""
+            for first in range(0, pages, max(_WINDOW_PAGES, pages // _CACHE_WINDOWS)):
+                window = ctypes.create_string_buffer(min(_WINDOW_PAGES, pages - first))
+                start, length = (
+                    ctypes.c_void_p(address + first * procfs.PAGE),
+                    ctypes.c_size_t(len(window) * procfs.PAGE),
+                )
+                if ctypes.CDLL(None).mincore(start, length, window):
+                    return None
+                states += window.raw
+            return round(len(mapped) * sum(state & 1 for state in states) / len(states))
+    except (OSError, ValueError):
+        return None
+
+
+def thread_times(pid: int) -> dict[str, tuple[float, float]]:
+    """For each thread, the seconds that it has run, and that it has waited for a core."""
+    times = {}
+    for task in procfs.listing(f"/proc/{pid}/task"):
+        if len(fields := procfs.read(f"/proc/{pid}/task/{task}/schedstat").split()) > 1:
+            times[task] = (int(fields[0]) / 1e9, int(fields[1]) / 1e9)
+    return times

@@ -1,0 +1,1 @@
+"""Containers whose items lie in shared memory. They live in the job."""

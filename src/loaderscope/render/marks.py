@@ -1,0 +1,83 @@
+"""What is marked on the time axis: epoch starts, worker restarts, deaths and captures."""
+
+from __future__ import annotations
+
+import signal
+from typing import NamedTuple
+
+import numpy as np
+
+from loaderscope.model import words
+from loaderscope.model.records import Event
+from loaderscope.render import palette
+from loaderscope.render.scope import Scope, Seat
+from loaderscope.store import shapes
+
+MOST_OF_A_KIND = 40
+_SAME_MOMENT = 2.0
+_CAPTURE = shapes.record(seconds=shapes.number, process=shapes.optional(shapes.whole))
+
+
+class Kind(NamedTuple):
+    hint: str
+    colour: str
+    marker: str
+    symbol: str
+
+
+KINDS = {
+    "epoch": Kind("An epoch began.", palette.GREY, "dot", "│"),
+    "restart": Kind("Workers were replaced by new processes.", palette.GREY, "inverted_triangle", "▼"),
+    "death": Kind("A process was killed or failed.", palette.DEATH, "x", "✕"),
+    "capture": Kind("memray recorded allocations, which slows that process.", palette.VIOLET, "square", "■"),
+}
+
+
+class Mark(NamedTuple):
+    kind: str
+    time: float
+    text: str
+    seconds: float = 0
+
+
+class Marks(NamedTuple):
+    shown: list[Mark]
+    counts: dict[str, int]
+    """How many of each kind lie in this time. Of too many, an even sample is shown."""
+
+
+def marks(scope: Scope, seats: list[Seat], start: float, end: float) -> Marks:
+    found: dict[str, list[Mark]] = {kind: [] for kind in KINDS}
+    for event in scope.node.events:
+        if event["kind"] in KINDS and start <= event["time"] <= end and (mark := _mark(scope, event)):
+            found[mark.kind].append(mark)
+    restarts, times = found["restart"], np.concatenate([[], *(seat.restarts for seat in seats)])
+    for time in np.sort(times[(start <= times) & (times <= end)]).tolist():
+        if not restarts or time > restarts[-1].time + _SAME_MOMENT:
+            restarts.append(Mark("restart", time, "Workers restarted"))
+    shown = [mark for kind in found.values() for mark in kind[:: len(kind) // (MOST_OF_A_KIND + 1) + 1]]
+    return Marks(shown, {kind: len(each) for kind, each in found.items() if each})
+
+
+def _mark(scope: Scope, event: Event) -> Mark | None:
+    if event["kind"] == "epoch" and event["loader"] == scope.loader:
+        return Mark("epoch", event["time"], f"Epoch {event['epoch']} began")
+    if event["kind"] == "death":
+        return Mark("death", event["time"], f"{_name(scope, event)} died: {ending(event['code'])}")
+    if event["kind"] == "capture" and _CAPTURE(event):
+        seconds = max(event["seconds"], 0)
+        return Mark("capture", event["time"], f"{_name(scope, event)} captured for {words.duration(seconds)}", seconds)
+    return None
+
+
+def _name(scope: Scope, event: Event) -> str:
+    process = scope.node.processes.get(event["process"])
+    return process.label.capitalize() if process else "A process"
+
+
+def ending(code: int | None) -> str:
+    if code is None:
+        return "cause unknown"
+    if code >= 0:
+        return f"exit code {code}"
+    return next((known.name for known in signal.Signals if known == -code), f"signal {-code}")

@@ -1,0 +1,68 @@
+"""Everything that the plots show for one scope and one stretch of time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from loaderscope.model import records
+from loaderscope.model.records import Table
+from loaderscope.render import memory, speed
+from loaderscope.render.binning import SeatGrid
+from loaderscope.render.marks import Marks, marks
+from loaderscope.render.picture import Picture
+from loaderscope.render.scope import Scope, whole_span
+from loaderscope.store.tables import Rows
+
+ORDER = ("workers", "total", "heat", "wait", "gpu", "throughput", "step", "gpu_memory", "reads", "heap")
+POINTS = 700
+_MOST_PROCESS_ROWS, _MOST_ROWS = 120_000, 20_000
+_SHORTEST_LIVE_SPAN = 30
+
+
+@dataclass
+class Scene:
+    start: float
+    end: float
+    pictures: dict[str, Picture]
+    """In the order of the page, where those with nothing to show come last."""
+    marks: Marks
+
+
+def latest(scope: Scope, seconds: float | None = None, points: int = POINTS) -> Scene:
+    """The last `seconds` of the run, or all of it."""
+    start, end = whole_span(scope.node)
+    start = start if seconds is None else max(start, end - seconds)
+    if scope.node.status == "running":
+        end = max(end, start + _SHORTEST_LIVE_SPAN)
+    return between(scope, start, end + (end - start) / 200, points)
+
+
+def between(scope: Scope, start: float, end: float, points: int = POINTS) -> Scene:
+    step, seats = (end - start) / points, scope.seats()
+    is_inside = end < whole_span(scope.node)[1]
+
+    def read(table: Table, most: int = _MOST_ROWS) -> Rows:
+        rows = scope.node.read(table, start - 2, end + 2, most)
+        # Where only summaries are left, a short stretch may hold none. Then lines run to the ones beside it.
+        for reach in records.SUMMARY_SECONDS if is_inside else ():
+            if len(rows) and rows["time"][-1] > rows["time"][0]:
+                break
+            rows = scope.node.read(table, start - reach, end + reach, most)
+        return rows
+
+    grid = SeatGrid(read(records.PROCESS, _MOST_PROCESS_ROWS), seats, step)
+    pace = read(records.PACE)
+    pace = pace[pace["loader"] == scope.loader] if scope.loader is not None else pace[:0]
+    pictures = {
+        **memory.workers(scope, grid),
+        "total": memory.total(scope, read(records.NODE), step),
+        "wait": speed.latency(scope, pace, step, "wait"),
+        "step": speed.latency(scope, pace, step, "step"),
+        "throughput": speed.throughput(scope, pace, step),
+        **speed.gpus(scope.node, read(records.GPU), step),
+        "reads": speed.reads(grid),
+        "heap": memory.heap(scope, grid),
+    }
+    listed = sorted((name for name in ORDER if name in pictures), key=lambda name: pictures[name].is_empty)
+    ordered = {name: pictures[name] for name in listed}
+    return Scene(start, end, ordered, marks(scope, seats, start, end))

@@ -1,0 +1,130 @@
+"""The part of a run that is being looked at: one node, one loader and its processes."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+
+from loaderscope.diagnosis.finding import Finding
+from loaderscope.model import records
+from loaderscope.model.records import Event
+from loaderscope.render import palette
+from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
+
+MOST_SEATS = 512
+
+
+@dataclass
+class Seat:
+    """Worker 3 is one seat, however often it is restarted."""
+
+    label: str
+    worker: int | None
+    colour: str
+    processes: list[ProcessInfo]
+
+    @functools.cached_property
+    def keys(self) -> npt.NDArray[np.int64]:
+        return np.array([process.key for process in self.processes], np.int64)
+
+    @functools.cached_property
+    def restarts(self) -> npt.NDArray[np.float64]:
+        return np.array([process.started for process in self.processes[1:] if self.worker is not None], float)
+
+
+# A week of restarting workers is tens of thousands of processes, too many to sort out for every frame.
+_seats: weakref.WeakKeyDictionary[NodeFolder, tuple[object, list[Seat]]] = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Scope:
+    node: NodeFolder
+    loader: int | None = None
+    """A key of `node.loaders`. None while the node has no loader."""
+    worker: int | None = None
+
+    @property
+    def settings(self) -> Event | None:
+        return None if self.loader is None else self.node.loaders[self.loader]
+
+    @property
+    def is_attached(self) -> bool:
+        return bool(self.node.info["mode"] == "attach")
+
+    def seats(self) -> list[Seat]:
+        """The workers in order, then the trainer. A job that has neither shows whatever processes it has."""
+        version = (self.loader, self.node.process_events)
+        if self.node not in _seats or _seats[self.node][0] != version:
+            _seats[self.node] = (version, self._find_seats())
+        return list(_seats[self.node][1])
+
+    def _find_seats(self) -> list[Seat]:
+        settings = self.settings
+        workers: dict[int, list[ProcessInfo]] = {}
+        trainers = []
+        for process in self.node.processes.values():
+            if settings is not None and process.rank not in (settings["rank"], None):
+                continue
+            if process.role == "trainer" and (settings is None or process.rank is not None):
+                trainers.append(process)
+            elif process.role == "worker" and (settings is None or process.loader == settings["number"]):
+                workers.setdefault(process.worker or 0, []).append(process)
+        seats = [Seat(f"worker {n}", n, palette.of_worker(n), workers[n]) for n in sorted(workers)[:MOST_SEATS]]
+        if trainers:
+            seats.append(Seat("trainer", None, palette.of_worker(None), trainers))
+        others = enumerate(list(self.node.processes.values())[: len(palette.WORKERS)])
+        return seats or [Seat(process.label, None, palette.of_worker(n), [process]) for n, process in others]
+
+    def why_no_batches(self) -> str:
+        if self.is_attached:
+            return "Batch times need the hook. Start the job with `loaderscope run`, or call `loaderscope.watch()`."
+        if "batches" in self.node.gaps:
+            return self.node.gaps["batches"]
+        if self.loader is None:
+            return "No DataLoader has started yet." if self.node.status == "running" else "No DataLoader started."
+        return "No batch arrived in this time."
+
+
+def newest_time(node: NodeFolder) -> float:
+    rows = node.read(records.NODE, most=2)
+    return float(rows["time"][-1]) if len(rows) else float(node.info["started"])
+
+
+def whole_span(node: NodeFolder) -> tuple[float, float]:
+    """By the run's own clock, which may differ from that of the node and of the reader."""
+    end = max(newest_time(node), node.latest.get("end", {}).get("time", 0))
+    return min(node.events[0]["time"] if node.events else end, end - 1), end
+
+
+def default_scope(run: RunFolder, findings: list[Finding]) -> Scope | None:
+    """The loader that the first finding is about, or else the one that has delivered the most."""
+    if findings and (scope := find(run, findings[0].rank, findings[0].loader)):
+        return scope
+    if not run.nodes:
+        return None
+    return busiest(min(run.nodes, key=lambda node: min(ranks_of(node), default=2**63)))
+
+
+def find(run: RunFolder, rank: int | None, number: int | None) -> Scope | None:
+    for node in run.nodes:
+        for key, loader in node.loaders.items():
+            if rank == loader["rank"] and number in (loader["number"], None):
+                return busiest(node, rank) if number is None else Scope(node, key)
+    return None
+
+
+def ranks_of(node: NodeFolder) -> list[int]:
+    return sorted({loader["rank"] for loader in node.loaders.values()})
+
+
+def busiest(node: NodeFolder, rank: int | None = None) -> Scope:
+    wanted = min(ranks_of(node), default=0) if rank is None else rank
+    keys = [key for key, loader in node.loaders.items() if loader["rank"] == wanted]
+    if len(keys) > 1:
+        pace = node.read(records.PACE, most=2000)
+        keys = [max(keys, key=lambda key: float(np.nansum(pace["batches"][pace["loader"] == key])))]
+    return Scope(node, keys[0] if keys else None)

@@ -1,0 +1,157 @@
+"""The table of a loader's workers, and the table of nodes and ranks."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from markupsafe import Markup
+
+from loaderscope.diagnosis.finding import Finding
+from loaderscope.diagnosis.review import findings_of
+from loaderscope.model import records, words
+from loaderscope.render import glossary, marks, tiles
+from loaderscope.render.markup import join, row, table, tag, term
+from loaderscope.render.scope import Scope, Seat, newest_time, ranks_of
+from loaderscope.render.verdict import status_badge
+from loaderscope.store import tables
+from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
+
+_DASH = "–"
+_LAST_SECONDS = 5
+_MOST_RANKS = 1024
+
+
+def describe_loader(scope: Scope) -> str:
+    settings = scope.settings
+    if settings is None:
+        return ""
+    parts = [f"{settings['type']} over {settings['dataset']}"]
+    parts += [f"made at {settings['created_at']}"] if settings["created_at"] else []
+    named = ("num_workers", "batch_size", "prefetch_factor", "persistent_workers", "pin_memory", "start_method")
+    return ", ".join(parts + [f"{name}={settings[name]}" for name in named if settings[name] is not None])
+
+
+def workers(scope: Scope, *, interactive: bool) -> Markup:
+    """The last sample of each. In a crowd, the largest come first."""
+    seats = scope.seats()
+    last = _last_rows(scope.node, [seat.processes[-1] for seat in seats])
+    if len(seats) > 9:
+        seats.sort(key=lambda seat: -np.nan_to_num(last.get(seat.processes[-1].key, {}).get("private", 0)))
+    deaths = {event["process"]: event["code"] for event in scope.node.events if event["kind"] == "death"}
+    headings = [
+        *("Process", term("PID", "Of the newest process with this number."), "State"),
+        *(term("Private", glossary.PRIVATE), term("Inherited", glossary.INHERITED), term("RSS", glossary.RSS)),
+        *(term("CPU", glossary.CPU), term("Batches", "Made by this worker, or received by the trainer.")),
+        *(term("Files", "Open descriptors."), "Threads", term("Starts", "How many processes have had this number.")),
+    ]
+    rows = []
+    for seat in seats:
+        values = last.get(seat.processes[-1].key, {})
+        action = f"worker {seat.worker}" if interactive and seat.worker is not None else None
+        chosen = "chosen" if action and seat.worker == scope.worker else None
+        cells = _worker_cells(seat, values, _state(scope.node, seat.processes[-1], values, deaths))
+        rows.append(row(cells, data_action=action, class_=chosen, tabindex=action and 0))
+    return table(headings, rows, class_="workers") if rows else Markup()
+
+
+def _last_rows(node: NodeFolder, processes: list[ProcessInfo]) -> dict[int, dict[str, float]]:
+    now = newest_time(node)
+    ends = sorted({math.ceil(min(process.ended or now, now)) for process in processes})
+    found: dict[int, dict[str, float]] = {}
+    for end in ends[-8:]:
+        rows = tables.latest_per_key(node.read(records.PROCESS, end - _LAST_SECONDS, end + 1, 50_000), "process")
+        found |= {each[1]: dict(zip(records.ProcessRow._fields, each, strict=True)) for each in rows.tolist()}
+    return found
+
+
+def _state(node: NodeFolder, process: ProcessInfo, values: dict[str, float], deaths: dict[int, Any]) -> object:
+    if process.key in deaths:
+        return tag("span", f"died: {marks.ending(deaths[process.key])}", class_="badge critical")
+    if process.ended is not None or node.status != "running":
+        return "ended" if process.ended is not None else _DASH
+    age, index = values.get("fetch_age", math.nan), values.get("fetch_index", math.nan)
+    if math.isnan(age):
+        return "idle" if process.hooked and process.role == "worker" else "running"
+    sample = "" if math.isnan(index) else f" sample {index:.0f}"
+    return term(f"fetching{sample} for {words.duration(age)}" if age >= 1 else "fetching", glossary.FETCHING)
+
+
+def _worker_cells(seat: Seat, values: dict[str, float], state: object) -> list[object]:
+    def written(column: str, form: str | None = None) -> str:
+        value = values.get(column, math.nan)
+        return _DASH if math.isnan(value) else format(value, form) if form else words.size(value)
+
+    name = join([tag("i", class_="dot", style=f"--colour: {seat.colour}"), seat.label])
+    sizes = [written(column) for column in ("private", "inherited", "rss")]
+    counts = [written(column, ",.0f") for column in ("fetched", "descriptors", "threads")]
+    return [name, seat.processes[-1].pid, state, *sizes, written("cpu", ".0%"), *counts, len(seat.processes)]
+
+
+class RankRow(NamedTuple):
+    node: NodeFolder
+    rank: int | None
+    cells: Markup
+    is_flagged: bool
+
+
+def rank_rows(run: RunFolder) -> list[RankRow]:
+    """Empty for a job with one rank on one node. Ranks with a warning, and silent nodes, come first."""
+    if sum(len(ranks_of(node)) or 1 for node in run.nodes) < 2:
+        return []
+    flagged = {
+        finding.rank: finding for finding in reversed(findings_of(run, merged=False)) if finding.rank is not None
+    }
+    found = [each for node in run.nodes[:_MOST_RANKS] for each in _ranks_of_node(node, flagged, run.status)]
+    return sorted(found, key=lambda each: (not each.is_flagged, each.rank is None, each.rank or 0))[:_MOST_RANKS]
+
+
+def _ranks_of_node(node: NodeFolder, flagged: dict[int, Finding], status: str) -> list[RankRow]:
+    now = newest_time(node)
+    totals, pace = tiles.recent(node, records.NODE, now), tiles.recent(node, records.PACE, now)
+    memory, outlook = tiles.memory(node, totals), tiles.outlook(node, totals)
+    forecast = tag("span", outlook.value, class_=f"badge {outlook.tone}" if outlook.tone else None)
+    rows = []
+    present: list[int | None] = [*ranks_of(node)]
+    for rank in present or [None]:
+        keys = [key for key, loader in node.loaders.items() if loader["rank"] == rank]
+        own, scope = pace[np.isin(pace["loader"], keys)], Scope(node, keys[0] if keys else None)
+        finding = None if rank is None else flagged.get(rank)
+        cells = [
+            *(_DASH if rank is None else rank, node.name, status_badge(node.status)),
+            tag("span", finding.cause, class_=f"badge {finding.severity}") if finding else "",
+            *(f"{memory.value} {memory.detail}", forecast),
+            max((node.loaders[key]["num_workers"] for key in keys), default=_DASH),
+            *(tiles.waiting(scope, own).value, tiles.throughput(scope, own).value),
+        ]
+        is_flagged = (finding is not None and finding.severity != "note") or node.status not in (status, "finished")
+        rows.append(RankRow(node, rank, join(tag("td", cell) for cell in cells), is_flagged))
+    return rows
+
+
+def ranks(rows: list[RankRow], scope: Scope | None = None) -> Markup:
+    """With a scope, a row can be chosen."""
+    headings = [
+        *(
+            "Rank",
+            "Node",
+            "Status",
+            "Finding",
+            term("Node's total", glossary.TOTAL),
+            term("Time to limit", glossary.TIME_TO_LIMIT),
+        ),
+        *("Workers", term("Waiting", glossary.WAITING), term("Batches/s", glossary.THROUGHPUT)),
+    ]
+    chosen = scope and (scope.node, (scope.settings or {}).get("rank"))
+    drawn = [
+        tag(
+            "tr",
+            each.cells,
+            data_action=scope and f"rank {each.rank} {each.node.name}",
+            tabindex=scope and 0,
+            class_="chosen" if (each.node, each.rank) == chosen else None,
+        )
+        for each in rows
+    ]
+    return tag("div", table(headings, drawn), class_="ranks") if rows else Markup()

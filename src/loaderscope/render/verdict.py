@@ -1,0 +1,108 @@
+"""The first thing on the page: whether the job is healthy, and what to do."""
+
+from __future__ import annotations
+
+import re
+
+from markupsafe import Markup
+
+from loaderscope.diagnosis.coverage import blind_spots
+from loaderscope.diagnosis.finding import Finding, trial_command
+from loaderscope.fixes.registry import CATALOGUE
+from loaderscope.render.markup import button, join, notice, sentence, tag
+from loaderscope.store.reader import RunFolder
+
+_FIRST_SENTENCE = re.compile(r"(?<=[.!?])\s+")
+_WORTH_A_LOOK = ("worker-leak", "main-leak", "unexplained-growth", "worker-hang", "input-bound", "rank-straggler")
+_IN_SIGHT, _MOST = 3, 50
+_STATUS_TONES = {"running": "good", "finished": "note", "lost": "warning"}
+NEEDS_THE_HOOK = (
+    "This job was attached from outside. Memory, GPU and reads are measured. Batch times, the heap, naming a culprit, "
+    "flamegraphs and trials need the hook: start the job with `loaderscope run`."
+)
+
+
+def status_badge(status: str) -> Markup:
+    hint = "Its collector stopped without recording an end." if status == "lost" else None
+    return tag("span", status, class_=f"badge {_STATUS_TONES.get(status, 'critical')}", title=hint)
+
+
+def verdict(run: RunFolder, findings: list[Finding], *, interactive: bool) -> Markup:
+    """`interactive` folds the evidence away and offers buttons, as the page wants. A report spells all out."""
+    cards = [_card(each, run, interactive, is_first=index == 0) for index, each in enumerate(findings[:_MOST])]
+    if interactive and len(cards) > _IN_SIGHT:
+        cards[2:] = [tag("details", tag("summary", f"{len(cards) - 2} more findings"), *cards[2:], class_="more")]
+    unseen = blind_notice(run)
+    if all(finding.severity == "note" for finding in findings):
+        cards.insert(0, unseen or _without_warnings(run))
+    else:
+        cards.append(unseen)
+    if any(node.info["mode"] == "attach" for node in run.nodes):
+        cards.append(notice(NEEDS_THE_HOOK))
+    return tag("div", *cards, class_="verdict")
+
+
+def blind_notice(run: RunFolder) -> Markup:
+    """Empty for a run that was judged whole."""
+    unseen = " ".join(blind_spots(run))
+    if not unseen:
+        return Markup()
+    is_starting = run.status == "running" and not any(node.loaders for node in run.nodes)
+    return notice(unseen) if is_starting else notice(unseen, "warning")
+
+
+def _without_warnings(run: RunFolder) -> Markup:
+    if run.status not in ("running", "finished"):
+        ended = {"failed": "The job failed", "killed": "The job was killed"}.get(run.status, "The recording broke off")
+        return notice(
+            f"{ended}. Nothing was found wrong with its loaders before that. See the job's output.", "warning"
+        )
+    if missed := next((node.gaps["batches"] for node in run.nodes if "batches" in node.gaps), None):
+        return notice(f"Nothing was found wrong, but not everything was seen. {missed}")
+    if run.status == "finished":
+        return tag("div", tag("strong", "Nothing was found wrong."), " The job has finished.", class_="notice good")
+    watching = " Still watching for growing memory, stalls and slow input."
+    return tag("div", tag("strong", "Nothing found wrong so far."), watching, class_="notice good")
+
+
+def _card(finding: Finding, run: RunFolder, interactive: bool, *, is_first: bool) -> Markup:
+    headline, *rest = _FIRST_SENTENCE.split(finding.summary, maxsplit=1)
+    cause = tag("span", finding.cause, class_="badge", title=f"Severity: {finding.severity}")
+    head = join([tag("strong", sentence(headline)), " ", cause])
+    story = tag("p", sentence(" ".join([*rest, finding.outlook or ""]).strip()))
+    evidence = tag("ul", *(tag("li", sentence(line)) for line in finding.evidence))
+    if not interactive:
+        body = [tag("p", head, class_="headline"), story, evidence, _fixes_in_words(finding, run)]
+    elif is_first:
+        folded = tag("details", tag("summary", "Evidence"), evidence) if finding.evidence else None
+        body = [tag("div", tag("p", head, class_="headline"), story, folded), _buttons(finding)]
+    else:
+        body = [tag("details", tag("summary", head), story, evidence, _buttons(finding))]
+    layout = "" if not interactive else " first" if is_first else " later"
+    return tag("div", *body, class_=f"finding {finding.severity}{layout}")
+
+
+def _title(fix: str) -> str:
+    name, _, argument = fix.partition("=")
+    entry = CATALOGUE.get(name)
+    if entry is None or (argument and entry.argument != "containers"):
+        return fix
+    return entry.title[0].lower() + entry.title[1:]
+
+
+def _fixes_in_words(finding: Finding, run: RunFolder) -> Markup:
+    return tag("p", tag("b", "Try: "), tag("code", trial_command(finding, run.argument))) if finding.fixes else Markup()
+
+
+def _buttons(finding: Finding) -> Markup:
+    hint = "Set this up as a trial on a copy of the loader. The job itself is not changed."
+    buttons = [
+        button(f"Try: {_title(fix)}", f"try {finding.rank} {finding.loader} {fix}", primary=index == 0, hint=hint)
+        for index, fix in enumerate(finding.fixes[:3])
+    ]
+    if finding.cause in _WORTH_A_LOOK:
+        hint = "Stacks, slow lines and flamegraphs of the running job."
+        buttons.append(
+            button("Look inside", f"inspect {finding.rank} {finding.loader}", primary=not buttons, hint=hint)
+        )
+    return tag("div", *buttons, class_="actions")

@@ -1,0 +1,152 @@
+"""The node-local folder through which hooks and their collector talk: named pipes, and no stored data."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import select
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from loaderscope.linux import identity
+from loaderscope.linux.unpatched import time
+from loaderscope.model import records
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.store import files
+
+_CAPACITY, _USUAL_CAPACITY = 2**20, 2**16
+_PREFIX = "loaderscope-spool-"
+_OWNER = "owner.json"
+_COLLECTOR = "collector.json"
+_MOST_PARTIAL_MESSAGES = 256
+
+
+class Spool:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.descriptor = os.open(os.path.join(path, records.SPOOL_PIPE), os.O_RDWR | os.O_NONBLOCK)
+        self.capacity = _USUAL_CAPACITY
+        with contextlib.suppress(OSError, AttributeError):
+            self.capacity = fcntl.fcntl(self.descriptor, fcntl.F_SETPIPE_SZ, _CAPACITY)
+        self._partial: dict[tuple[int, int], bytes] = {}
+        self.last_read = 0
+        self.was_full = False
+
+    @classmethod
+    def create(cls, node: Path, preferred: str = "/dev/shm") -> Spool:
+        """In memory where possible, so that nothing the hook does can meet a slow disk."""
+        for parent in filter(None, (preferred, os.environ.get("TMPDIR"), "/tmp")):
+            _remove_abandoned(parent)
+            path = os.path.join(os.path.abspath(parent), _PREFIX + os.urandom(6).hex())
+            try:
+                os.mkdir(path, 0o700)
+                os.mkfifo(os.path.join(path, records.SPOOL_PIPE), 0o600)
+                os.symlink(node, os.path.join(path, "node"))
+                claim(path, os.getpid())
+                return cls(path)
+            except OSError:
+                shutil.rmtree(path, ignore_errors=True)
+        raise LoaderscopeError("Cannot make a pipe in /dev/shm or /tmp. Set TMPDIR to a writable local folder.")
+
+    def close(self, *, remove: bool) -> None:
+        os.close(self.descriptor)
+        if remove:
+            shutil.rmtree(self.path, ignore_errors=True)
+
+    def frames(self) -> Iterator[tuple[int, int, Any]]:
+        """The kind, sender and body of all that waits. A message comes whole and parsed, as MESSAGE_END_FRAME."""
+        # The count of bytes cannot tell: the kernel fills a pipe by pages, and may leave half of each unused.
+        self.was_full = not select.select([], [self.descriptor], [], 0)[1]
+        try:
+            data = os.read(self.descriptor, _CAPACITY)  # all of it, so that no frame is split
+        except BlockingIOError:
+            data = b""
+        self.last_read, offset, head = len(data), 0, records.FRAME_HEAD
+        while offset + head.size <= len(data):
+            kind, length, pid = head.unpack_from(data, offset)
+            body = data[offset + head.size : offset + head.size + length]
+            offset += head.size + length
+            if kind < records.MESSAGE_PART_FRAME:
+                yield kind, pid, body
+                continue
+            key = (pid, records.MESSAGE_BODY.unpack_from(body)[0])
+            text = self._partial.pop(key, b"") + body[records.MESSAGE_BODY.size :]
+            if kind == records.MESSAGE_PART_FRAME:
+                self._partial[key] = text
+                if len(self._partial) > _MOST_PARTIAL_MESSAGES:
+                    del self._partial[next(iter(self._partial))]
+            elif (message := files.parse_object(text)) is not None:
+                yield kind, pid, message
+
+    def ask(self, pid: int, request: dict[str, Any]) -> bool:
+        """Pass a request to a process's helper thread. False when nobody listens."""
+        line = json.dumps(request).encode() + b"\n"
+        if len(line) > select.PIPE_BUF:
+            raise LoaderscopeError("The request is too long for the job's pipe. Pass large arguments in a file.")
+        return _write_to_pipe(os.path.join(self.path, records.request_pipe(pid)), line)
+
+    def forget(self, pid: int) -> None:
+        for name in (records.request_pipe(pid), records.traceback_file(pid)):
+            with contextlib.suppress(OSError):
+                os.unlink(os.path.join(self.path, name))
+
+
+def tell(spool: str, kind: str, **fields: Any) -> bool:
+    """Send the collector a short message from outside the hook."""
+    body = records.MESSAGE_BODY.pack(2**32 - 1) + json.dumps({"kind": kind, "at": time.monotonic(), **fields}).encode()
+    frame = records.FRAME_HEAD.pack(records.MESSAGE_END_FRAME, len(body), os.getpid()) + body
+    return _write_to_pipe(os.path.join(spool, records.SPOOL_PIPE), frame)
+
+
+def _write_to_pipe(path: str, data: bytes) -> bool:
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+        try:
+            return os.write(descriptor, data) > 0
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return False
+
+
+def node_of(spool: str) -> Path | None:
+    """The node folder that a spool feeds, while its collector lives."""
+    return Path(os.readlink(os.path.join(spool, "node"))) if is_owned(spool) else None
+
+
+def claim(spool: str, pid: int, role: str = _OWNER) -> None:
+    owner = {"pid": pid, "started": identity.start_of(pid), "machine": identity.this_machine()}
+    files.write_object(Path(spool, role), owner)
+
+
+def share(spool: str, collector: int) -> None:
+    """The keeper owns the spool. A collector that outlives it goes on using it."""
+    with contextlib.suppress(OSError):
+        claim(spool, collector, _COLLECTOR)
+
+
+def is_owned(spool: str) -> bool:
+    return _lives(spool, _OWNER) or _lives(spool, _COLLECTOR)
+
+
+def _lives(spool: str, role: str) -> bool:
+    owner = files.read_object(Path(spool), role)
+    if owner is None or owner["machine"] != identity.this_machine():
+        return owner is not None
+    return owner["started"] is not None and identity.start_of(owner["pid"]) == owner["started"]
+
+
+def _remove_abandoned(parent: str) -> None:
+    """Only a SIGKILL of a collector together with its launcher leaves a spool behind."""
+    with contextlib.suppress(OSError):
+        for path in (os.path.join(parent, name) for name in os.listdir(parent) if name.startswith(_PREFIX)):
+            with contextlib.suppress(OSError):
+                status = os.lstat(path)
+                is_mine = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid()
+                if is_mine and os.path.exists(os.path.join(path, _OWNER)) and not is_owned(path):
+                    shutil.rmtree(path)

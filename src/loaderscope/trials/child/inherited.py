@@ -1,0 +1,73 @@
+"""The descriptors that a fork shares with its parent. Files and folders are opened anew, and the rest is cut off."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import stat
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from loaderscope.linux import procfs
+from loaderscope.model.errors import LoaderscopeError
+
+_HARMLESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
+_KEPT_FLAGS = os.O_NONBLOCK | os.O_DIRECT
+
+
+class Position(NamedTuple):
+    inode: int
+    """Another thread may close the descriptor, and its number be used again, before the fork."""
+    offset: int
+
+
+def positions() -> dict[int, Position]:
+    """Take these before the fork. Afterwards the parent may read on, and the child's buffers would not match."""
+    found = {}
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):  # closed since the listing, as the listing's own is
+            status = os.fstat(descriptor)
+            is_readable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_WRONLY
+            is_stored = stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR)
+            is_of_process = os.readlink(f"/proc/self/fd/{descriptor}").startswith("/proc/")
+            if is_readable and is_stored and descriptor > 2 and not is_of_process:
+                found[descriptor] = Position(status.st_ino, os.lseek(descriptor, 0, os.SEEK_CUR))
+    return found
+
+
+def reopen(before: Mapping[int, Position], keep: Collection[int]) -> set[int]:
+    """Each for reading only, under its number and at its position. Returns those that it opened."""
+    opened = set()
+    for descriptor, position in positions().items():
+        earlier = before.get(descriptor, position)
+        if descriptor not in keep:
+            _reopen(descriptor, earlier.offset if earlier.inode == position.inode else position.offset)
+            opened.add(descriptor)
+    return opened
+
+
+def _reopen(descriptor: int, offset: int) -> None:
+    link = f"/proc/self/fd/{descriptor}"  # also reaches a file that was deleted or renamed
+    path = os.readlink(link)
+    # Through its path, a folder is in this process's read-only view. Through the link it would be in the job's.
+    is_in_view = os.path.isdir(path) and os.path.samefile(path, link)
+    try:
+        fresh = os.open(path if is_in_view else link, fcntl.fcntl(descriptor, fcntl.F_GETFL) & _KEPT_FLAGS)
+    except OSError as error:
+        raise LoaderscopeError(f"it would move the job's position in {path} ({error.strerror})") from error
+    os.lseek(fresh, offset, os.SEEK_SET)
+    os.dup2(fresh, descriptor, os.get_inheritable(descriptor))
+    os.close(fresh)
+
+
+def cut_off(keep: Collection[int]) -> None:
+    """Point the others at /dev/null. Their numbers stay taken, since the objects that own them live on."""
+    opened = procfs.open_paths(os.getpid())
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor, path in opened.items():
+        if descriptor not in keep and descriptor != null and path not in _HARMLESS_DEVICES:
+            with contextlib.suppress(OSError):
+                os.dup2(null, descriptor, os.get_inheritable(descriptor))
+    if null > 2:
+        os.close(null)

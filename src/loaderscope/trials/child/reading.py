@@ -1,0 +1,196 @@
+"""One pass, from inside its own fork of the snapshot: apply the fixes, then read batches as the supervisor ordered."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import itertools
+import os
+import time
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from loaderscope.census import doubts
+from loaderscope.census.inspection import is_own_file
+from loaderscope.census.survey import survey
+from loaderscope.census.walker import loader_roots
+from loaderscope.fixes import api, descriptors, lmdb_handles, registry
+from loaderscope.fixes.base import Target
+from loaderscope.fixes.loaders import configure, rebuild
+from loaderscope.fixes.snippets import Names
+from loaderscope.linux import shared_memory
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.store import spool
+from loaderscope.trials import workplace
+from loaderscope.trials.child import digests, isolation, seeding
+from loaderscope.trials.plan import Order
+from loaderscope.trials.wire import Message, Wire
+
+_SEED = 20_240
+_FILL_SECONDS = 5.0
+_REPORT_SECONDS = 0.01
+_MOST_WATCHED_FILES = 64
+
+
+def serve(original: Any, names: Names, framework: str | None, work: str) -> None:
+    stacks = os.path.join(work, workplace.STACKS)
+    seeding.dump_stacks_on_signal(stacks)
+    wire = Wire.connect(work)
+    message = wire.receive()
+    if message is None:
+        return
+    order = Order(**message["order"])
+    try:
+        loader, described = _prepare(original, order, names, framework)
+        wire.send("prepared", **described)
+        if start := wire.receive():
+            _record_in(start["spool"])
+            reader = _Reader(loader, order, wire, stacks)  # named, so that its workers stay to be measured
+            reader.read()
+    except LoaderscopeError as error:
+        wire.send("failed", error=str(error))
+    except BaseException as error:  # noqa: BLE001 - the user's dataset may raise anything, SystemExit too
+        wire.send("failed", error=_traceback(error))
+    wire.receive()  # the supervisor ends this process, once it has measured it
+
+
+def _prepare(original: Any, order: Order, names: Names, framework: str | None) -> tuple[Any, Message]:
+    lmdb_handles.reopen(loader_roots(original))
+    # Pinning needs CUDA, which no fork may use.
+    loader, outcomes, snippet = rebuild(original, pin_memory=False), [], None
+    doubt = _doubt(loader, order)
+    if order.fixes:
+        specs = registry.parse(",".join(order.fixes))
+        fixed = api.apply(loader, specs, framework=framework, names=names)
+        loader, snippet = fixed.loader, fixed.snippet
+        for each in fixed.outcomes:
+            outcomes.append(
+                {"fix": each.spec.name, "applied": each.applied, "reason": each.reason, "notes": each.notes}
+            )
+    holders = survey(loader_roots(loader), seconds=0.3, entries=256, most=20_000, growth=False)["holders"]
+    return loader, {
+        "outcomes": outcomes,
+        "snippet": snippet,
+        "doubt": doubt,
+        "dataset": type(loader.dataset).__name__,
+        "workers": loader.num_workers,
+        "forks": Target(loader.dataset, loader).start_method == "fork",
+        "iterable": loader._dataset_kind != 0,
+        "epoch_batches": _length(loader),
+        "object_bytes": sum(holder["object_bytes"] for holder in holders),
+    }
+
+
+def _doubt(loader: Any, order: Order) -> str | None:
+    """Why a setting may change the job's data in a way that no pass can show, as passes do not run the job's loop."""
+    roots = loader_roots(loader)
+    keeps_workers = "persistent-workers" in order.fixes and not loader.persistent_workers
+    if keeps_workers and (doubt := doubts.about_persistent_workers(roots)):
+        return doubt
+    imports_anew = not {"start-method=spawn", "start-method=forkserver"}.isdisjoint(order.fixes)
+    inherits = not loader.num_workers or Target(loader.dataset, loader).start_method == "fork"
+    return doubts.about_spawning(roots) if imports_anew and inherits else None
+
+
+def _length(loader: Any) -> int | None:
+    try:
+        return len(rebuild(loader))  # a copy, since `len` makes a loader warn of streams that run longer
+    except Exception:  # noqa: BLE001 - a stream need not have a length, and may say so in any way
+        return None
+
+
+def _record_in(folder: str | None) -> None:
+    if folder is not None:
+        isolation.hook().install(folder)
+        spool.tell(folder, "snapshot", pid=os.getppid(), throughout=True)
+
+
+def _traceback(error: BaseException) -> str:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_own_file(frame.filename)]
+    # A worker's error carries the user's traceback in its text, and torch's frames before it say nothing.
+    frames = list(itertools.dropwhile(lambda frame: "/torch/" in frame.filename, frames))
+    head = ["Traceback (most recent call last):\n", *traceback.format_list(frames)] if frames else []
+    return "".join([*head, *traceback.format_exception_only(type(error), error)]).rstrip()
+
+
+class _Reader:
+    def __init__(self, loader: Any, order: Order, wire: Wire, stacks: str) -> None:
+        self._loader, self._order, self._wire = loader, order, wire
+        self._unsent: list[tuple[int, float, Any]] = []
+        self._sent_at = 0.0
+        self._sampler: seeding.SeededSampler | None = None
+        self._iterator: Any = None
+        self._epochs = 0
+        self._moved: set[str] = set()
+        self._files = _file_positions() if loader.num_workers > 1 else {}
+        configure(loader, worker_init_fn=seeding.WorkerSetup(loader.worker_init_fn, stacks, order.check))
+        if order.check and loader._dataset_kind == 0:
+            setting = "sampler" if loader.batch_sampler is None else "batch_sampler"
+            self._sampler = seeding.SeededSampler(getattr(loader, setting), loader.generator)
+            configure(loader, **{setting: self._sampler})
+            if not loader.num_workers:
+                seeding.seed_each_fetch()
+
+    def read(self) -> None:
+        order, began, first = self._order, time.monotonic(), 0.0
+        seeding.seed_all(_SEED)
+        # A full collection copies tens of MiB in each worker, and would strike some passes and not others.
+        gc.freeze()
+        digest = digests.of_samples if order.check and self._sampler is None else digests.of_batch
+        try:
+            for count, batch in enumerate(self._batches(), 1):
+                arrived = time.monotonic()
+                if count == 1:
+                    self._settle(arrived - began)
+                    first = arrived = time.monotonic()
+                self._unsent.append((self._epochs, arrived - first, digest(batch)))
+                self._look_at_files()
+                if count >= order.batches or arrived - first >= order.seconds:
+                    break
+                if arrived > self._sent_at + _REPORT_SECONDS:
+                    self._report()
+                time.sleep(max(0, arrived + order.pause - time.monotonic()))
+        finally:
+            self._report()
+        self._wire.send("done")
+
+    def _batches(self) -> Iterator[Any]:
+        while True:
+            if self._sampler is not None:
+                self._sampler.epoch = self._epochs
+            self._iterator, is_empty = iter(self._loader), True
+            for batch in self._iterator:
+                is_empty = False
+                yield batch
+            self._epochs += 1
+            if is_empty or (self._order.check and self._sampler is None):
+                return
+
+    def _settle(self, seconds: float) -> None:
+        """Under a slow training step the prefetch queue is full, and a faster pass would never see it so."""
+        deadline = time.monotonic() + _FILL_SECONDS * self._order.fills_queue
+        with contextlib.suppress(AttributeError):
+            while (
+                time.monotonic() < deadline and self._iterator._data_queue.qsize() < self._iterator._tasks_outstanding
+            ):
+                time.sleep(0.01)
+        self._wire.send("first", seconds=seconds)
+        self._wire.receive()
+
+    def _look_at_files(self) -> None:
+        """Workers that share a file with this process move its position too."""
+        for descriptor, (path, offset) in self._files.items():
+            with contextlib.suppress(OSError):
+                if os.lseek(descriptor, 0, os.SEEK_CUR) != offset:
+                    self._moved.add(path)
+
+    def _report(self) -> None:
+        self._wire.send("batches", batches=self._unsent, epochs=self._epochs, moved=sorted(self._moved))
+        self._unsent, self._sent_at = [], time.monotonic()
+
+
+def _file_positions() -> dict[int, tuple[str, int]]:
+    positions = descriptors.positions()
+    data = [(number, path) for number, path in descriptors.open_files() if not shared_memory.is_shared_memory(path)]
+    return {number: (path, positions[number].offset) for number, path in data[:_MOST_WATCHED_FILES]}

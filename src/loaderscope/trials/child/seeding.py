@@ -1,0 +1,76 @@
+"""Making passes comparable: the same random state in each, and for a check, one that no worker count can change."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import random
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data._utils.fetch import _MapDatasetFetcher
+
+from loaderscope.trials.workplace import STACK_SIGNAL
+
+
+def seed_all(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would reach for the GPU
+
+
+def seed_each_fetch() -> None:
+    """From now on in this process, a batch's random draws depend on its indices alone."""
+    original = _MapDatasetFetcher.fetch
+
+    def fetch(self: Any, indices: Any) -> Any:
+        # A sampler in this process may draw from the same generators.
+        before = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        seed_all(zlib.crc32(repr(indices).encode()))
+        try:
+            return original(self, indices)
+        finally:
+            random.setstate(before[0])
+            np.random.set_state(before[1])
+            torch.set_rng_state(before[2])
+
+    _MapDatasetFetcher.fetch = fetch
+
+
+class SeededSampler:
+    """Gives each epoch an order that does not depend on what the loader drew before."""
+
+    def __init__(self, sampler: Any, generator: Any) -> None:
+        self._sampler, self._generator = sampler, generator
+        self.epoch = 0
+
+    def __iter__(self) -> Iterator[Any]:
+        seed_all(self.epoch)
+        if self._generator is not None:
+            self._generator.manual_seed(self.epoch)
+        yield from self._sampler
+
+    def __len__(self) -> int:
+        return len(self._sampler)
+
+
+def dump_stacks_on_signal(path: str) -> None:
+    """So that the supervisor can show where a process was when it had to be stopped, even with the GIL held."""
+    faulthandler.register(STACK_SIGNAL, os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), all_threads=False)
+
+
+class WorkerSetup:
+    """Runs before the user's `worker_init_fn`, however the worker was started."""
+
+    def __init__(self, original: Any, stacks: str, seeds_fetches: bool) -> None:
+        self.original, self._stacks, self._seeds_fetches = original, stacks, seeds_fetches
+
+    def __call__(self, worker: int) -> None:
+        dump_stacks_on_signal(self._stacks)
+        if self._seeds_fetches:
+            seed_each_fetch()
+        if self.original is not None:
+            self.original(worker)

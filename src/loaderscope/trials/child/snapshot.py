@@ -1,0 +1,160 @@
+"""A snapshot: a fork of the process that holds the loader, which forks again for each pass.
+
+Its stack still holds the job's frames. It never returns or raises into them, or it would unwind the job's `with` blocks
+and delete the job's temporary files: it leaves only by `os._exit`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+import loaderscope
+from loaderscope.census import inspection
+from loaderscope.fixes.loaders import inner_loader
+from loaderscope.fixes.snippets import Names
+from loaderscope.linux import process_tree
+from loaderscope.model import records
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.store import spool
+from loaderscope.trials import workplace
+from loaderscope.trials.child import confinement, inherited, isolation, mappings, reading
+from loaderscope.trials.wire import Wire, is_readable
+
+
+def take(loader: Any, work: str, framework: str | None = None) -> Callable[[], None]:
+    """Fork. The caller goes on at once, and must call what is returned, from any thread, to collect the child."""
+    positions = inherited.positions()
+    answer, answering = os.pipe()
+    try:
+        child = _fork_as_snapshot()
+    except OSError as error:
+        os.close(answer)
+        os.close(answering)
+        raise LoaderscopeError(f"The job cannot be forked ({error.strerror}).") from error
+    if child == 0:
+        try:
+            # A second fork, so that the job is left with no child that it does not know of.
+            if snapshot := os.fork():
+                os.write(answering, str(snapshot).encode())
+            else:
+                _live(loader, work, framework, positions)
+        finally:
+            os._exit(0)
+    os.close(answering)
+    _announce(child)
+
+    def collect() -> None:
+        if is_readable(answer, 30) and (pid := os.read(answer, 32)):
+            _announce(int(pid))
+        os.close(answer)
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(child, 0)
+
+    return collect
+
+
+def _fork_as_snapshot() -> int:
+    """By its name the job's collector knows the child, even if it sees it before any message about it."""
+    child, name = None, process_tree.rename_thread(records.SNAPSHOT_NAME)
+    try:
+        child = os.fork()
+    finally:
+        if child != 0:
+            process_tree.rename_thread(name)
+    return child
+
+
+def _announce(pid: int) -> None:
+    """The job's collector must not count it, and must allow for the share of the job's pages that it takes."""
+    if folder := os.environ.get(records.SPOOL_VARIABLE):
+        spool.tell(folder, "snapshot", pid=pid)
+
+
+def _live(held: Any, work: str, framework: str | None, positions: dict[int, inherited.Position]) -> None:
+    gc.disable()  # the job's garbage is the job's to finalize
+    os.setsid()
+    isolation.leave_job()
+    wire = Wire.connect(work)
+    if wire.receive() is None:  # the terms are ready
+        return
+    try:
+        # Wrappers are left out: they move batches to the GPU, and synchronise with other ranks.
+        loader = inner_loader(held)
+        confined = _settle(loader, work, lambda: isolation.cut_off(positions, work, keep=wire.fileno()))
+        names = _names(loader)
+    except Exception as error:  # noqa: BLE001 - whatever the job's state made of it, the supervisor must hear
+        why = str(error) if isinstance(error, LoaderscopeError) else repr(error)
+        wire.send("refused", why=f"The job cannot be forked safely: {why}.")
+        return
+    wire.send("ready", pid=os.getpid(), confinement=confined, directory=os.getcwd())
+    try:
+        while not wire.closed:
+            if wire.receive(0.1):
+                _start_pass(wire, lambda: reading.serve(loader, names, framework, work))
+            for pid, code in process_tree.reap().items():
+                wire.send("ended", pid=pid, code=code)
+    finally:
+        process_tree.kill_descendants(os.getpid())
+        os.killpg(0, signal.SIGKILL)
+
+
+def _settle(loader: Any, work: str, cut_off: Callable[[], None]) -> confinement.Confinement | None:
+    """None for the fork of a replay, which was confined from its start."""
+    terms = workplace.terms(work)
+    process_tree.give_way()
+    process_tree.adopt_orphans()
+    # Spawned workers need this package, which the job's environment may lack.
+    if (home := str(Path(loaderscope.__file__).parent.parent)) not in sys.path:
+        sys.path.append(home)
+    if terms.route != "snapshot":
+        cut_off()
+        return None
+    if why := isolation.obstacle(loader):
+        raise LoaderscopeError(why)
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a spawned worker could take the job's GPU memory
+    return confinement.confine(terms, work, then=cut_off)
+
+
+def _start_pass(wire: Wire, serve: Callable[[], None]) -> None:
+    if child := os.fork():
+        wire.send("started", pid=child)
+    else:
+        _be_pass(wire, serve)
+
+
+def _be_pass(wire: Wire, serve: Callable[[], None]) -> NoReturn:
+    try:
+        wire.close()
+        process_tree.rename_thread(b"loaderscope-run")  # its workers are no snapshots to its own collector
+        # Each pass starts from the snapshot's positions and shared memory, and leaves them as they were.
+        inherited.reopen({}, keep=mappings.make_private())
+        gc.freeze()
+        gc.enable()
+        serve()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def _names(loader: Any) -> Names:
+    """What the user's code calls the loader and its dataset."""
+    variables = [(name, value) for name, value in _variables() if name.isidentifier() and name[0] != "_"]
+    loaders = (name for name, value in variables if value is loader or inner_loader(value) is loader)
+    datasets = (name for name, value in variables if value is loader.dataset)
+    return Names(next(loaders, Names().loader), next(datasets, Names().dataset))
+
+
+def _variables() -> Iterator[tuple[str, Any]]:
+    """The outermost first, since that is where a loader is built."""
+    yield from list(vars(sys.modules["__main__"]).items())
+    for frame, _ in reversed(list(traceback.walk_stack(sys._getframe()))):
+        if inspection.is_user_file(frame.f_code.co_filename):
+            yield from inspection.frame_variables(frame).items()

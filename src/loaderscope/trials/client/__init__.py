@@ -1,0 +1,1 @@
+"""In whoever asks for a trial: the command, the page's server or a notebook."""

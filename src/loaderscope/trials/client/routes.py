@@ -1,0 +1,197 @@
+"""Choosing the way to the loader, and making the plan for it."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import shlex
+import statistics
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import loaderscope
+from loaderscope.diagnosis.review import findings_of
+from loaderscope.linux import identity
+from loaderscope.model import records, words
+from loaderscope.model.errors import LoaderscopeError, UsageError
+from loaderscope.model.records import Event
+from loaderscope.store import private, requests
+from loaderscope.store.reader import NodeFolder, RunFolder
+from loaderscope.trials import gpus, headroom
+from loaderscope.trials.client import consent
+from loaderscope.trials.folder import State
+from loaderscope.trials.judging import recommending
+from loaderscope.trials.plan import Plan
+
+_FACTORY = (
+    "import sys; sys.path.append(sys.argv[1]); from loaderscope.trials.child.factory import main; main(sys.argv[2])"
+)
+REPLAYED = " Its command was replayed."
+_INSTEAD = "Use `loaderscope try -- COMMAND` or --factory."
+
+
+class Subject(NamedTuple):
+    """The loader of a run that a trial is about."""
+
+    run: RunFolder
+    node: NodeFolder
+    loader: Event
+
+    @property
+    def number(self) -> int:
+        return int(self.loader["number"])
+
+    @property
+    def rank(self) -> int:
+        return int(self.loader["rank"])
+
+
+def subject_of(run: RunFolder, loader: int | None = None, rank: int | None = None) -> Subject:
+    """Left out, the loader is that of the first finding with a fix, or else the one with the most workers."""
+    found = [Subject(run, node, event) for node in run.nodes for event in node.loaders.values()]
+    if not found:
+        raise requests.no_loader_yet(run)
+    for field, wanted in (("rank", rank), ("number", loader)):
+        present = sorted({getattr(each, field) for each in found})
+        if wanted is not None and wanted not in present:
+            name, choices = field.replace("number", "loader"), words.listing(list(map(str, present)), most=16)
+            raise LoaderscopeError(f'Run "{run.name}" has no {name} {wanted}. Choose from: {choices}.')
+        found = [each for each in found if wanted in (None, getattr(each, field))]
+    blamed = [
+        (each.loader, each.rank) for each in findings_of(run, merged=False) if each.fixes and each.loader is not None
+    ]
+
+    def order(subject: Subject) -> tuple[int, ...]:
+        places = (at for at, (n, r) in enumerate(blamed) if n == subject.number and r in (None, subject.rank))
+        loader = subject.loader
+        return next(places, len(blamed)), subject.rank, -loader["num_workers"], not loader["shuffled"], subject.number
+
+    return min(found, key=order)
+
+
+def why_no_snapshot(subject: Subject) -> str | None:
+    trainer = subject.node.processes.get(subject.loader["process"])
+    if subject.node.status != "running" or trainer is None or trainer.ended is not None:
+        return "The job has ended."
+    if not trainer.hooked:
+        return "The job was attached from outside."
+    findings = recommending.about(findings_of(subject.run, merged=False), subject.number, subject.rank)
+    return (
+        "The job hangs."
+        if any(each.cause == "worker-hang" and each.severity == "critical" for each in findings)
+        else None
+    )
+
+
+def why_replay_instead(state: State) -> str | None:
+    """After a trial on a snapshot. A fork that hangs before its first batch may have inherited a held lock."""
+    if state["status"] == "refused" and not state["open"]:
+        return str(state["error"])
+    stuck = [each for each in state["variants"][:1] if each["status"] == "timeout" and not each["batches"]]
+    return "The job's snapshot hangs." if stuck and state["route"] == "snapshot" else None
+
+
+def needs_consent(state: State) -> bool:
+    """The trial stopped before it ran anything, because its sandbox would have been left partly open."""
+    return bool(state["status"] == "refused" and state["open"])
+
+
+def for_snapshot(subject: Subject, asked: Plan) -> Plan:
+    headroom.require(subject.node, subject.rank, replays=False)
+    job = _job(subject) | {"trainer": subject.loader["process"], "local": subject.loader["local"]}
+    return dataclasses.replace(_informed(subject, asked), route="snapshot", job=job)
+
+
+def for_own_process(run: RunFolder, node_name: str, dataset: str, asked: Plan) -> Plan:
+    """For `trial()` in a watched process. The run knows the loader's pace only if it has been iterated."""
+    node = next(node for node in run.nodes if node.name == node_name)
+    mine = {key for key, process in node.processes.items() if process.pid == os.getpid()}
+    known = [event for event in node.loaders.values() if event["process"] in mine and event["dataset"] == dataset]
+    headroom.require(node, known[-1]["rank"] if known else 0, replays=False)
+    limit = node.latest.get("limit", {}).get("bytes")
+    plan = _informed(Subject(run, node, known[0]), asked) if len(known) == 1 else asked
+    return dataclasses.replace(plan, job={"run": str(run.path), "node": node_name}, job_limit=limit and round(limit))
+
+
+def for_replay(subject: Subject, asked: Plan, why: str) -> Plan:
+    """Run it only with the user's consent: a stored command may be anything."""
+    node = subject.node
+    started = private.invocation_of(node.info)
+    if (problem := why_no_replay(subject)) is not None or started is None:
+        raise LoaderscopeError(f"{why} {problem}")
+    collector = node.latest.get("collector", {})
+    is_beside_job = node.status == "running" and collector.get("machine") == identity.this_machine()
+    if is_beside_job:
+        headroom.require(node, subject.rank, replays=True)
+    command, trainer = list(started.command), node.processes.get(subject.loader["process"])
+    python = trainer.executable if trainer and trainer.executable and os.path.isfile(trainer.executable) else None
+    if python and command[0].startswith("python"):
+        command[0] = python
+    return dataclasses.replace(
+        _informed(subject, asked),
+        route="replay",
+        job=_job(subject) if is_beside_job else None,
+        command=command,
+        programs=os.path.dirname(python) if python and command[0] != python else None,
+        directory=os.path.realpath(started.directory),
+        variables={name: value for name, value in started.environment.items() if name not in gpus.CHOOSING},
+        notes=[why + REPLAYED],
+    )
+
+
+def why_no_replay(subject: Subject) -> str | None:
+    run = subject.run
+    started = private.invocation_of(subject.node.info)
+    if started is None:
+        return f"Its command was stored with secrets masked, and only the user who recorded it has it whole. {_INSTEAD}"
+    command, directory, environment = started
+    ranks = {event["rank"] for node in run.nodes for event in node.loaders.values()}
+    if len(command) < 2 or any("ipykernel" in word for word in command) or not directory:
+        return f"It has no script to replay. Call loaderscope.trial(loader) where the loader is. {_INSTEAD}"
+    if "\0" in "".join([*command, directory, *environment.values()]) or not os.path.isdir(directory):
+        return f"Its folder {directory} is not on this machine. {_INSTEAD}"
+    is_one_rank = environment.get("WORLD_SIZE", "1") != "1"
+    if len(run.nodes) > 1 or is_one_rank or (len(ranks) > 1 and run.status == "running"):
+        return f"A replay would wait for the job's other ranks, or join them. {_INSTEAD}"
+    return None
+
+
+def for_command(command: list[str], asked: Plan) -> Plan:
+    return dataclasses.replace(asked, route="replay", command=command, directory=os.getcwd())
+
+
+def for_factory(factory: str, asked: Plan) -> Plan:
+    module, _, function = factory.rpartition(":")
+    if not module or not all(part.isidentifier() for part in function.split(".")):
+        raise UsageError(f"{factory!r} is not a factory. Write it like --factory data:build_loader.")
+    command = [sys.executable, "-c", _FACTORY, str(Path(loaderscope.__file__).parent.parent), factory]
+    return dataclasses.replace(asked, route="factory", command=command, directory=os.getcwd())
+
+
+def as_typed(plan: Plan) -> str:
+    """All that a replay will run, for the user to agree to."""
+    variables = [f"{name}={shlex.quote(value)}" for name, value in plan.variables.items()]
+    variables += [f"PATH={shlex.quote(plan.programs)}:$PATH"] if plan.programs else []
+    return " ".join([f"cd {shlex.quote(plan.directory)} &&", *variables, shlex.join(plan.command)])
+
+
+def _job(subject: Subject) -> dict[str, object]:
+    return {"run": str(subject.run.path), "node": subject.node.name}
+
+
+def _informed(subject: Subject, asked: Plan) -> Plan:
+    """With what the run knows: the job's pace, its limit, and the fixes that it calls for."""
+    rows = subject.node.read(records.PACE, most=2000)
+    steps = [step for step in rows["step_p50"][rows["loader"] == subject.loader["loader"]].tolist() if 0 <= step < 3600]
+    findings = recommending.about(findings_of(subject.run, merged=False), subject.number, subject.rank)
+    limit = subject.node.latest.get("limit", {}).get("bytes")
+    return dataclasses.replace(
+        asked,
+        variants=asked.variants or recommending.variants_for(findings),
+        agreed=consent.given(subject.run),
+        loader=subject.number,
+        rank=subject.rank,
+        step=statistics.median(steps) if steps else None,
+        job_limit=round(limit) if limit and limit > 0 else None,
+    )

@@ -1,0 +1,1 @@
+"""From what the passes measured to verdicts. It starts nothing and reads no file."""

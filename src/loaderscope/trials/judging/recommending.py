@@ -1,0 +1,35 @@
+"""From findings to the variants worth trying."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loaderscope.diagnosis.finding import Finding
+from loaderscope.fixes import registry
+from loaderscope.model.errors import UsageError
+
+ONLY_BY_NAME = "drop-cache"
+_MOST_VARIANTS = 4
+
+
+def about(findings: Sequence[Finding], loader: int, rank: int) -> list[Finding]:
+    return [each for each in findings if each.loader in (None, loader) and each.rank in (None, rank)]
+
+
+def reasons(findings: Sequence[Finding]) -> dict[str, Finding]:
+    """Each recommended fix, with the first finding that asks for it. A stored name that is no fix is left out."""
+    found: dict[str, Finding] = {}
+    for finding in findings:
+        for text in finding.fixes:
+            try:
+                specs = registry.parse(text)
+            except UsageError:
+                continue
+            for spec in specs:
+                found.setdefault(str(spec), finding)
+    return found
+
+
+def variants_for(findings: Sequence[Finding]) -> list[list[str]]:
+    """Left out is what would reach beyond the sandbox: the page cache is shared with every live job."""
+    return [[fix] for fix in reasons(findings) if fix != ONLY_BY_NAME][:_MOST_VARIANTS]

@@ -1,0 +1,1 @@
+"""In the process that conducts a trial, on the job's node."""

@@ -1,0 +1,90 @@
+"""The process that conducts a trial, and the guard above it. If either is killed, the other cleans up."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import socket
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+import loaderscope
+from loaderscope.launcher.recording import own_environment
+from loaderscope.linux import memory_file, process_tree
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.trials import folder as folders
+from loaderscope.trials import wire, workplace
+from loaderscope.trials.plan import Plan
+
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.path[1:] + sys.argv[1:]; from loaderscope.trials.supervisor.main import main; main()"
+)
+
+
+def start(plan: Plan, folder: Path) -> tuple[str, subprocess.Popen[bytes]]:
+    """Returns the workplace, where a snapshot can connect from now on, and a short-lived child to wait for."""
+    work = workplace.create()
+    try:
+        with wire.listen(work) as listener, open(memory_file.create("loaderscope-plan"), "w+") as settings:
+            # Not as arguments, which every user can read: a command may hold secrets.
+            json.dump([dataclasses.asdict(plan), str(folder), work, listener.fileno()], settings)
+            settings.seek(0)
+            return work, subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, str(Path(loaderscope.__file__).parent.parent)],
+                stdin=settings,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=own_environment(),
+                cwd="/",
+                pass_fds=[listener.fileno()],
+                start_new_session=True,
+            )
+    except OSError as error:
+        workplace.remove(work)
+        raise LoaderscopeError(f"Cannot start the trial: {error.strerror}. Free some memory or processes.") from error
+
+
+def main() -> None:
+    fields, folder, work, descriptor = json.load(sys.stdin)
+    listener = socket.socket(fileno=descriptor)
+    listener.set_inheritable(False)
+    if os.fork():
+        os._exit(0)  # whoever asked gains no child
+    process_tree.adopt_orphans()
+    try:
+        if supervisor := os.fork():
+            listener.close()
+            os.waitpid(supervisor, 0)
+        else:
+            process_tree.adopt_orphans()
+            _supervise(Plan(**fields), Path(folder), work, listener)
+    finally:
+        _clean_up(work)
+
+
+def _supervise(plan: Plan, folder: Path, work: str, listener: socket.socket) -> None:
+    from loaderscope.trials.supervisor.conductor import conduct
+    from loaderscope.trials.supervisor.session import Session
+
+    session = Session(plan, folder, work, listener)
+    try:
+        session.save()
+        status, error = conduct(session)
+    except Exception:  # noqa: BLE001 - nobody reads this process's output, so the folder must say it
+        status = "failed"
+        error = f"The trial failed through a fault of loaderscope.\n{traceback.format_exc()}"
+    listener.close()
+    _clean_up(work)
+    folders.close(session.state, status, error)
+    with contextlib.suppress(OSError):
+        session.save()
+
+
+def _clean_up(work: str) -> None:
+    process_tree.kill_descendants(os.getpid())
+    process_tree.reap()
+    workplace.remove(work)

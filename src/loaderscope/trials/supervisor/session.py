@@ -1,0 +1,89 @@
+"""What all stages of a running trial share: its plan, its stored state, and the reasons to stop early."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import time
+from pathlib import Path
+
+from loaderscope.model.records import FORMAT
+from loaderscope.store import files
+from loaderscope.trials import folder as folders
+from loaderscope.trials import remarks
+from loaderscope.trials.headroom import Room
+from loaderscope.trials.plan import Plan
+from loaderscope.trials.wire import Wire, is_readable
+
+_SAVE_SECONDS = 0.5
+
+
+class Cancelled(Exception):
+    """Nobody wants the result any more."""
+
+
+class Refused(Exception):
+    """The job cannot be forked safely. The message says why; a replay may still work."""
+
+
+class Session:
+    def __init__(self, plan: Plan, folder: Path, work: str, listener: socket.socket) -> None:
+        self.plan, self.folder, self.work, self._listener = plan, folder, work, listener
+        self.room = Room(plan.job)
+        self.directory: str | None = plan.directory
+        self.state: folders.State = {
+            "format": FORMAT,
+            "status": "running",
+            "stage": "Getting the loader",
+            "error": None,
+            "started": time.time(),
+            "route": plan.route,
+            "protection": None,
+            "open": [],
+            "network": plan.network,
+            "loader": plan.loader,
+            "rank": plan.rank,
+            "pause_seconds": plan.baseline().pause,
+            "limit_bytes": plan.memory_limit or plan.job_limit or self.room.limit.bytes,
+            "notes": list(plan.notes),
+            "supervisor": folders.myself(),
+            "variants": [folders.blank_variant(fixes) for fixes in [[], *plan.variants]],
+        }
+        self._guard = os.getppid()
+        self._saved_at = 0.0
+        self._kept: list[folders.State] = []
+        self._wanted = (b"", time.monotonic())
+
+    def announce(self, stage: str) -> None:
+        self.state["stage"] = stage
+        self.save()
+
+    def save(self) -> None:
+        self._saved_at = time.monotonic()
+        stored = remarks.storable(self.state)
+        texts = remarks.whole(self.state)
+        if texts != self._kept and (self._kept or stored != self.state):
+            remarks.keep(self.folder, texts)
+            self._kept = texts
+        files.write_object(self.folder / folders.STATE, stored)
+
+    def tick(self) -> None:
+        """Every loop that waits calls this."""
+        if time.monotonic() > self._saved_at + _SAVE_SECONDS:
+            self.save()
+            names = files.entries(self.folder, folders=False)  # listing defeats NFS's cache
+            if folders.CANCEL in names or os.getppid() != self._guard or not self._is_wanted():
+                raise Cancelled
+
+    def _is_wanted(self) -> bool:
+        if (alive := folders.lives(self.plan.requester)) is not None:
+            return alive
+        with contextlib.suppress(OSError), files.open_inside(self.folder, folders.WANTED) as file:
+            if (sign := file.read(256)) != self._wanted[0]:
+                self._wanted = (sign, time.monotonic())
+        return time.monotonic() < self._wanted[1] + folders.SILENT_SECONDS
+
+    def accept(self, seconds: float) -> Wire | None:
+        self.tick()
+        return Wire(self._listener.accept()[0]) if is_readable(self._listener.fileno(), seconds) else None

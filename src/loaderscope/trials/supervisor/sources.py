@@ -1,0 +1,193 @@
+"""Getting a snapshot of the loader: from the live job, or from a protected run of the user's command or factory."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import loaderscope
+from loaderscope.launcher.recording import Recording
+from loaderscope.linux import identity, process_tree
+from loaderscope.model import records, words
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.store import creation, files, requests
+from loaderscope.store.reader import RunFolder
+from loaderscope.trials import gpus, protection, workplace
+from loaderscope.trials.child.confinement import Confinement
+from loaderscope.trials.supervisor import refusals
+from loaderscope.trials.supervisor.meter import Meter
+from loaderscope.trials.supervisor.session import Refused, Session
+from loaderscope.trials.wire import Wire
+from loaderscope.trials.workplace import Terms
+
+_SNAPSHOT_SECONDS = 150.0
+_REPLAY_SECONDS, _LEAST_REPLAY_SECONDS = 1800.0, 120.0
+_PACKAGE = Path(loaderscope.__file__).parent
+
+
+class OutgrewCap(Exception):
+    """Before the loader was reached."""
+
+
+class Snapshot(NamedTuple):
+    wire: Wire
+    pid: int
+
+
+@contextlib.contextmanager
+def snapshot_for(session: Session) -> Iterator[Snapshot]:
+    with contextlib.ExitStack() as stack:
+        terms = protection.terms_for(session.plan, session.work, session.room.for_shared_memory())
+        if session.plan.route == "snapshot":
+            workplace.set_terms(session.work, terms._replace(withheld_gpus=glob.glob("/dev/nvidia[0-9]*")))
+            wire = _from_job(session)
+        else:
+            wire = stack.enter_context(_from_command(session, terms))
+        wire.send("terms")
+        greeting = wire.receive(_SNAPSHOT_SECONDS) or {"kind": "refused", "why": "The job's snapshot died at once."}
+        if greeting["kind"] == "refused":
+            raise Refused(greeting["why"])
+        pid, started = greeting["pid"], identity.start_of(greeting["pid"])
+        session.directory = greeting["directory"]
+        try:
+            if greeting["confinement"] is not None:
+                _require_consent(session, Confinement(*greeting["confinement"]))
+            yield Snapshot(wire, pid)
+        finally:
+            if identity.start_of(pid) == started:
+                process_tree.kill_descendants(pid)
+            # Had it been killed, its group would be all that still names its forks.
+            if identity.start_of(pid) in (started, None):
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(pid, signal.SIGKILL)
+            deadline = time.monotonic() + 5
+            while identity.start_of(pid) == started is not None and time.monotonic() < deadline:
+                time.sleep(0.01)
+
+
+def _require_consent(session: Session, confinement: Confinement) -> None:
+    """None of the user's code has run in the sandbox yet."""
+    session.state.update(protection=confinement.protection, open=confinement.open)
+    if set(confinement.open) - set(session.plan.agreed):
+        raise Refused(f"{protection.warning(confinement.open)} That needs your consent.")
+
+
+def _from_job(session: Session) -> Wire:
+    """With no trainer to ask, the requester holds the loader and forks by itself."""
+    job, reply = session.plan.job, None
+    if job is not None and "trainer" in job:
+        session.announce("Waiting for the job's next batch")
+        node = next(node for node in RunFolder(job["run"]).nodes if node.name == job["node"])
+        ticket = requests.send(node, "snapshot", node.processes[job["trainer"]], loader=job["local"], work=session.work)
+        reply = node.path / requests.REPLIES / f"{ticket}.json"
+    deadline = time.monotonic() + _SNAPSHOT_SECONDS
+    while (wire := session.accept(0.05)) is None:
+        if reply is not None and (answer := files.read_object(reply.parent, reply.name)) and "error" in answer:
+            reply.unlink(missing_ok=True)
+            raise Refused(str(answer["error"]))
+        if session.room.shortage(0) or session.room.job_has_ended:
+            raise Refused("The job ended, or ran out of room, before a snapshot was taken.")
+        if time.monotonic() > deadline:
+            raise Refused("The job's snapshot hangs, as when another thread held a lock at the fork.")
+    return wire
+
+
+@contextlib.contextmanager
+def _from_command(session: Session, terms: Terms) -> Iterator[Wire]:
+    plan, work = session.plan, session.work
+    grant = gpus.grant(session.room.job)
+    session.state["notes"] += filter(None, [grant.note])
+    terms = terms._replace(has_gpu=grant.visible != "", withheld_gpus=grant.withheld)
+    shield = protection.for_command(terms, work, plan.directory)
+    _require_consent(session, shield.confinement)
+    session.announce("Calling the factory" if plan.route == "factory" else "Running the command up to its loader")
+    # Under a recording of its own the hook numbers the loaders, and the script's `watch()` starts no second run.
+    node = creation.create_node(
+        Path(work, "replay"), plan.command, mode="run", environment={}, directory=plan.directory, listed=False
+    )
+    recording = Recording(node, spool_parent=work)
+    try:
+        with open(Path(work, "output"), "ab") as output:
+            script = subprocess.Popen(
+                [*shield.prefix, *plan.command],
+                cwd=plan.directory,
+                env=_environment(session, recording.spool, grant),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                preexec_fn=process_tree.give_way,
+            )
+        recording.start(script.pid, mode="run", quiet=True)
+        wire = _await_loader(session, script, grant)
+        recording.finish(None)
+        yield wire
+    finally:
+        recording.finish(None, patience=1)
+        process_tree.kill_descendants(os.getpid())
+
+
+def _environment(session: Session, spool: str, grant: gpus.Grant) -> dict[str, str]:
+    plan = session.plan
+    environment = {name: value for name, value in os.environ.items() if name != records.OURS_VARIABLE} | plan.variables
+    search = [str(_PACKAGE / "hook" / "site"), environment.get("PYTHONPATH")]
+    if plan.programs:
+        environment["PATH"] = os.pathsep.join([plan.programs, environment.get("PATH", os.defpath)])
+    if grant.visible is not None:
+        environment[gpus.VISIBLE] = grant.visible
+    environment.setdefault("PYTHONHASHSEED", "0")
+    return environment | {
+        "PYTHONPATH": os.pathsep.join(filter(None, search)),
+        "PYTHONUNBUFFERED": "1",
+        "PWD": plan.directory,
+        "TMPDIR": os.path.join(session.work, "tmp"),
+        records.SPOOL_VARIABLE: spool,
+        records.REPLAY_VARIABLE: session.work,
+    }
+
+
+def _await_loader(session: Session, script: subprocess.Popen[bytes], grant: gpus.Grant) -> Wire:
+    plan, meter = session.plan, Meter(script.pid)
+    patience = _REPLAY_SECONDS if plan.seconds is None else max(_LEAST_REPLAY_SECONDS, 20 * plan.seconds)
+    deadline = time.monotonic() + patience
+    while (wire := session.accept(0.05)) is None:
+        if script.poll() is not None:
+            raise LoaderscopeError(_why_it_ended(session, script.returncode, grant))
+        if time.monotonic() > deadline:
+            raise LoaderscopeError(
+                f"The command did not reach loader {plan.loader} in {words.duration(patience)}. "
+                "Raise --seconds, which allows it 20 times as long, or build the loader alone with --factory."
+            )
+        if sample := meter.sample():
+            if plan.memory_limit and sample.total > plan.memory_limit:
+                raise OutgrewCap(f"It passed the cap of {words.size(plan.memory_limit)} before it reached the loader.")
+            if limit := session.room.shortage(sample.total):
+                raise OutgrewCap(f"It was stopped before it reached the loader, to stay under {limit}.")
+    return wire
+
+
+def _why_it_ended(session: Session, code: int, grant: gpus.Grant) -> str:
+    plan = session.plan
+    with open(Path(session.work, "output"), "rb") as output:
+        output.seek(max(0, os.fstat(output.fileno()).st_size - 3000))
+        said = output.read().decode(errors="replace").strip()
+    if plan.route == "factory":
+        problem = "The factory gave no loader."
+    elif code:
+        problem = f"The command failed with exit code {code} before it reached loader {plan.loader}."
+    else:
+        which = f"loader {plan.loader}" + f" of rank {plan.rank}" * bool(plan.rank)
+        return f"The command ended without iterating {which}. Check --loader and --rank; `python -I` hides loaders."
+    if not plan.network and refusals.needs_network(said):
+        return f"{problem} {refusals.NEEDS_NETWORK}"
+    advice = refusals.advice_for(said, plan.directory) if session.state["protection"] != "none" else None
+    if grant.visible is not None and "cuda" in said.lower():
+        advice = "It may not use a GPU that a live job has. Stop that job, or build the loader alone with --factory."
+    return f"{problem} {advice or said.rpartition(chr(10))[2]}\n{said}"

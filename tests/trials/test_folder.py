@@ -1,0 +1,76 @@
+"""A trial that is read back from a run may be garbled, or come from a stranger."""
+
+import json
+import time
+
+import pytest
+
+from loaderscope.render import trial as charts
+from loaderscope.trials import folder
+from loaderscope.trials.client import result
+from loaderscope.ui import fixes_views
+
+MARKUP = "<img src=x onerror=alert(1)>\x1b[2J"
+
+
+def stored(path, variant=None, **changes):
+    variant = folder.blank_variant([MARKUP]) | {"status": "ok", "verdict": "better"} | (variant or {})
+    state = {"format": 1, "status": "finished", "stage": "", "started": time.time(), "route": "replay"}
+    state |= {"loader": 0, "rank": 0, "notes": [MARKUP], "supervisor": folder.myself(), "variants": [variant] * 2}
+    (path / folder.STATE).write_text(json.dumps(state | changes))
+    return folder.read(path)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"variants": "x"},
+        {"format": 2},
+        {"supervisor": None},
+        {"variant": {"run": "../../elsewhere"}},
+        {"variant": {"series": [[1, "2", 3]]}},
+        {"variant": {"peak_total_bytes": -1}},
+    ],
+)
+def test_a_damaged_trial_is_passed_over(tmp_path, changes):
+    assert stored(tmp_path) is not None
+    assert stored(tmp_path, **changes) is None
+
+
+def test_a_variants_run_is_never_a_link(tmp_path):
+    (tmp_path / "variant-0").symlink_to(tmp_path.parent)
+    assert folder.variant_run(tmp_path, stored(tmp_path, {"run": "variant-0"})["variants"][0]) is None
+
+
+def test_a_trial_is_never_written_through_a_link(tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run" / folder.TRIALS).symlink_to(tmp_path)
+    assert not folder.create(tmp_path / "run").resolve().is_relative_to(tmp_path)
+
+
+def test_a_trial_whose_supervisor_has_gone_has_failed(tmp_path):
+    assert stored(tmp_path, status="running")["status"] == "running"
+    state = stored(tmp_path, {"status": "running"}, status="running", supervisor=folder.myself() | {"started": 1})
+    assert (state["status"], state["variants"][0]["status"]) == ("failed", "cancelled")
+
+
+def test_its_text_is_never_markup(tmp_path):
+    texts = dict.fromkeys(("error", "summary", "snippet"), MARKUP) | {"notes": [MARKUP], "peak_total_bytes": 1}
+    state = stored(tmp_path, texts, protection=MARKUP)
+    trial = result.result_of(tmp_path, state)
+    views = [
+        fixes_views.variants(state),
+        fixes_views.conclusions(state),
+        fixes_views.history([(tmp_path, state)], None),
+    ]
+    for shown in (trial._repr_html_(), *views):
+        assert "&lt;img" in shown and "<img" not in shown
+    assert "\x1b" not in repr(trial)
+
+
+def test_a_trial_with_gaps_can_be_plotted(tmp_path):
+    state = stored(tmp_path, {"fixes": ["workers=1"], "peak_total_bytes": 0})
+    curves, sweep = charts.Curves("total", charts.TOTAL), charts.Sweep()
+    curves.show(state["variants"] * 3)
+    sweep.show(state["variants"] * 3, None)
+    assert curves.figure.y_range.end > 0

@@ -1,0 +1,110 @@
+"""From a finding, through its toggle, to the result, in a real browser."""
+
+import sys
+
+import pytest
+from playwright.sync_api import expect
+
+from loaderscope import examples
+from loaderscope.trials import folder as folders
+
+from support import machines
+from support.browser import opened, plotted, served
+from support.jobs import Job, wait_for, write_script
+
+pytestmark = [pytest.mark.job, pytest.mark.browser]
+
+PATHS = """
+class Photos(Dataset):
+    def __init__(self):
+        self.paths = [f"/data/{i:0100d}" for i in range(800_000)]
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        return len(self.paths[index])
+
+for batch in until_stopped(DataLoader(Photos(), batch_size=256, shuffle=True, num_workers=2)):
+    pass
+"""
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def try_from_finding(page, title):
+    page.get_by_role("button", name=f"Try: {title}").click()
+    expect(page.get_by_role("switch").first).to_have_text(title)
+    expect(page.get_by_role("switch", name=title)).to_be_checked()
+    button(page, "Try").click()
+
+
+def test_convert_lists_to_arrays(tmp_path):
+    with Job(tmp_path, PATHS) as job, served(job.path) as link, opened(link) as page:
+        try_from_finding(page, "Convert lists to arrays")
+        expect(page.get_by_text("These workers are forked")).to_be_visible()
+        expect(page.get_by_text("Convert lists to arrays: better.")).to_be_visible()
+        expect(page.locator("table.variants")).to_contain_text("identical")
+        expect(page.locator("pre.paste")).to_contain_text('loaderscope.fix(loader, "pack-lists")')
+        before, after = (list(line) for line in plotted(page, "trial total", "bytes"))
+        assert max(after) < max(before)
+
+        button(page, "Open").first.click()
+        expect(page.frame_locator("iframe").get_by_text("Private memory per worker").first).to_be_visible()
+
+        button(page, "2 min").click()
+        button(page, "Sweep workers").click()
+        expect(page.get_by_text("Batches/s by workers")).to_be_visible()
+        button(page, "Cancel").click()
+        expect(page.get_by_text("The trial was cancelled.")).to_be_visible()
+        assert job.finish() == 0
+
+
+def test_reopen_files_live_and_then_by_replay(tmp_path):
+    command = [sys.executable, examples.script("shared-handle")]
+    with Job(tmp_path, command=command) as job, served(job.path) as link, opened(link) as page:
+        try_from_finding(page, "Reopen files per worker")
+        expect(page.get_by_text("no longer share their position in records.bin")).to_be_visible()
+        expect(page.locator("pre.paste")).to_contain_text('loaderscope.fix(loader, "reopen-files")')
+        wait_for(lambda: folders.read(folders.trials_of(job.path)[0])["status"] == "finished", "the trial's end")
+        expect(button(page, "Cancel")).to_have_count(0)
+
+        job.launcher.terminate()
+        job.launcher.wait(60)
+        wait_for(lambda: job.run.status != "running", "the job's end")
+        button(page, "Try").click()
+        expect(page.locator(".notice.warning pre")).to_contain_text("shared_handle.py")
+        assert len(folders.trials_of(job.path)) == 1
+        button(page, "Run the replay").click()
+        expect(page.get_by_text("Run on a replay of the command.")).to_be_visible()
+        button(page, "Cancel").click()
+        expect(page.get_by_text("The trial was cancelled.")).to_be_visible()
+
+
+def test_consent_is_asked_once_and_a_toggle_allows_the_network(tmp_path):
+    source = """
+    import socket
+
+    def open_socket(samples):
+        socket.socket().close()
+        return samples
+
+    for batch in until_stopped(DataLoader(range(1000), num_workers=1, collate_fn=open_socket)):
+        pass
+    """
+    write_script(tmp_path, source)
+    command = [*machines.on("no-namespaces"), sys.executable, "train.py"]
+    with Job(tmp_path, command=command) as job, served(job.path) as link, opened(link) as page:
+        job.workers(1)
+        page.get_by_role("tab", name="Fixes").click()
+        page.get_by_role("switch", name="Return freed memory").click()
+        button(page, "Try").click()
+        expect(page.locator(".notice.warning")).to_contain_text("could still change what is in /dev/shm")
+        button(page, "Run the trial").click()
+        expect(page.get_by_text("It needs the network").first).to_be_visible()
+        button(page, "Allow network").click()
+        expect(button(page, "Cancel")).to_have_count(0)
+        button(page, "Try").click()
+        expect(page.locator("table.variants")).to_contain_text("identical")
