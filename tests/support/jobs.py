@@ -170,7 +170,7 @@ class Job:
         for process in self.tree():
             with contextlib.suppress(psutil.Error):
                 if process != self._root and not re.search(
-                    "loaderscope.(collector|keeper)", " ".join(process.cmdline())
+                    "loaderscope.(collector|launcher.keeper)", " ".join(process.cmdline())
                 ):
                     process.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):

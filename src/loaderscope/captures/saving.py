@@ -9,22 +9,23 @@ import contextlib
 import json
 import os
 import signal
-import sys
 from pathlib import Path
 from typing import Any
 
 from loaderscope.captures import header, layout
 from loaderscope.model import words
-from loaderscope.store import files
+from loaderscope.model.entries import Program
+from loaderscope.store import files, log
 
 _PIECE = 4 * words.MIB
 
 
-def main() -> None:
+def main(described: str) -> None:
     signal.alarm(layout.SUMMARY_PATIENCE)
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, this goes before the job
-    settings = json.loads(sys.argv[2])
+    settings = json.loads(described)
+    log.start(Path(settings["folder"]), Program.CAPTURE_SAVER)
     folder, (capture, cells) = Path(settings["folder"]), settings["descriptors"]
     summary: dict[str, Any]
     command = None
@@ -38,6 +39,7 @@ def main() -> None:
         sources = files.parse_object(os.pread(cells, files.MOST_JSON_BYTES, 0)) or {}
         summary = summarise(reader, sources, settings["directory"])
     except (OSError, RuntimeError, ValueError, MemoryError, ImportError) as error:
+        log.failure("memray could not read the capture", error)
         summary = {"error": f"memray could not read it ({words.printable(str(error))[:200]})"}
     if command is not None:
         with contextlib.suppress(OSError):  # on a full disk, the summary is worth more than memray's own file

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Annotated
 
 import typer
 
-from loaderscope.cli import launcher
+from loaderscope import __version__
+from loaderscope.cli import attach, compare, demo, doctor, flame, launcher, listing, report, serve, stacks, trial
 
 app = typer.Typer(
     help="See why PyTorch DataLoader workers eat memory or starve the GPU, and prove the fix.",
@@ -17,6 +17,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"loaderscope {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -33,17 +46,16 @@ def run(
     raise typer.Exit(launcher.launch(command))
 
 
-_COMMANDS = {
-    "demo": "demo",
-    "attach": "attach",
-    "serve": "serve",
-    "list": "listing",
-    "report": "report",
-    "flame": "flame",
-    "stacks": "stacks",
-    "try": "trial",
-    "compare": "compare",
-    "doctor": "doctor",
-}
-for _name, _module in _COMMANDS.items():
-    app.command(_name)(importlib.import_module(f"loaderscope.cli.{_module}").command)
+for _name, _command in {
+    "demo": demo.command,
+    "attach": attach.command,
+    "serve": serve.command,
+    "list": listing.command,
+    "report": report.command,
+    "flame": flame.command,
+    "stacks": stacks.command,
+    "try": trial.command,
+    "compare": compare.command,
+    "doctor": doctor.command,
+}.items():
+    app.command(_name)(_command)

@@ -7,21 +7,17 @@ import fcntl
 import json
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import Any
 
-import loaderscope
 from loaderscope.captures import layout
 from loaderscope.collector.processes import Tracked
-from loaderscope.launcher.recording import own_environment
-from loaderscope.linux import procfs
+from loaderscope.linux import procfs, programs
+from loaderscope.linux.programs import own_environment
 from loaderscope.model import words
+from loaderscope.model.entries import Program
 
-_PROGRAM = (
-    "import sys; sys.path[:] = sys.path[1:] + sys.argv[1:2]; from loaderscope.captures.saving import main; main()"
-)
 _MOST_SAMPLES = 200
 _MEASURING_SHARE = 0.1
 _ADD_SEALS, _SEAL_GROW = 1033, 4
@@ -85,11 +81,11 @@ class Capturing:
     def save(self, folder: Path) -> subprocess.Popen[bytes]:
         """In a process of its own, with the job's Python: it has the same memray, and may outlive the collector."""
         settings = {"folder": str(folder), "descriptors": self._descriptors, "directory": self._directory}
-        command = [self.process.executable or sys.executable, "-c", _PROGRAM]
+        command = programs.command(Program.CAPTURE_SAVER, json.dumps(settings), python=self.process.executable)
         # With a debuginfod server named, resolving native frames would download from it.
         environment = {name: value for name, value in own_environment().items() if name != "DEBUGINFOD_URLS"}
         return subprocess.Popen(
-            [*command, str(Path(loaderscope.__file__).parent.parent), json.dumps(settings)],
+            command,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

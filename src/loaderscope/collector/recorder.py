@@ -15,6 +15,7 @@ from loaderscope.linux import identity
 from loaderscope.model import words
 from loaderscope.model.errors import UsageError
 from loaderscope.model.records import Event
+from loaderscope.store import log
 from loaderscope.store.reader import MOST_EVENT_BYTES
 from loaderscope.store.requests import REPLIES, REQUESTS
 from loaderscope.store.writer import DEFAULT_DISK_CAP, NodeWriter
@@ -79,6 +80,7 @@ class Recorder:
     def gap(self, what: str, why: str) -> None:
         if self._gaps.get(what) != why:
             self._gaps[what] = why
+            log.note(f"gap in {what}: {why}")
             self.event("gap", what=what, why=why)
 
     @contextlib.contextmanager
@@ -93,6 +95,7 @@ class Recorder:
         """Only the first failure of each `what` is kept, since it may come again with every sample."""
         if what not in self._failed:
             self._failed.add(what)
+            log.failure(f"failed on the {what}", error)
             place = traceback.extract_tb(error.__traceback__, -1)[0]
             cause = f"{error!a:.300} at {os.path.basename(place.filename)}:{place.lineno}"
             self.gap(what, f"The collector failed on the {what}, so not everything was seen: {cause}.")

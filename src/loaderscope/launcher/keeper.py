@@ -1,23 +1,21 @@
 """The small process that starts a collector, and starts another when it dies.
 
 It alone holds the job's standard error, and never touches the run folder, so a stalled disk or collector keeps nobody
-waiting for that to close. It runs as a script, without `site` or the package, to stay small.
+waiting for that to close. It runs without `site`, and imports nothing else of ours, to stay small.
 """
 
 import os
 import select
 import signal
-import sys
 import time
 
 MOST_REPLACEMENTS = 5
 # A scheduler sends these to every process of a job. The collector, which inherits this, stays to record what they did.
 _OUTLIVED = (signal.SIGINT, signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
-_PROGRAM = "import sys; sys.path[:] = sys.path[1:] + sys.argv[1:2]; from loaderscope.collector.main import main; main()"
 _PAUSE = 0.25
 
 
-def main(mode: str, starter: str, pipe: str, settings: str) -> None:
+def main(mode: str, starter: str, pipe: str, *collector: str) -> None:
     for number in _OUTLIVED:
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -28,14 +26,7 @@ def main(mode: str, starter: str, pipe: str, settings: str) -> None:
         os.write(1, str(child).encode())
         os._exit(0)
     os.dup2(nowhere, 1)
-    command = [
-        sys.executable,
-        "-c",
-        _PROGRAM,
-        os.path.dirname(os.path.dirname(os.path.dirname(__file__))),
-        settings,
-        str(os.getpid()),
-    ]
+    command = [*collector, str(os.getpid())]
     code = _keep(command, int(starter), nowhere)
     for _ in range(MOST_REPLACEMENTS):
         if code == 0:
@@ -86,7 +77,3 @@ def _has_ended(pid: int) -> bool:
             return file.read().rpartition(b")")[2].split()[:1] == [b"Z"]
     except OSError as error:
         return isinstance(error, ProcessLookupError)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -7,12 +7,12 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
-from loaderscope.launcher import keeper
+from loaderscope.linux import programs
 from loaderscope.linux.unpatched import time
 from loaderscope.model import records
+from loaderscope.model.entries import Program
 from loaderscope.store import files
 from loaderscope.store import spool as spools
 from loaderscope.store.spool import Spool
@@ -22,12 +22,6 @@ _WRITE_PATIENCE = 2.0
 
 def status_of(code: int) -> str:
     return "killed" if code < 0 else "failed" if code else "finished"
-
-
-def own_environment() -> dict[str, str]:
-    """For a process of ours that a job starts: it is not hooked, and not counted as part of the job."""
-    dropped = (records.SPOOL_VARIABLE, records.FIX_VARIABLE)
-    return {name: value for name, value in os.environ.items() if name not in dropped} | {records.OURS_VARIABLE: "1"}
 
 
 class Recording:
@@ -44,12 +38,13 @@ class Recording:
         settings = {"spool": self.spool, "node": str(self.node), "pid": pid, "mode": mode, "limit": memory_limit}
         settings |= {"quiet": quiet, "starter": os.getpid()}
         pipe = os.path.join(self.spool, records.SPOOL_PIPE)
+        collector = programs.command(Program.COLLECTOR, json.dumps(settings))
         self._keeper = subprocess.Popen(
-            [sys.executable, "-S", keeper.__file__, mode, str(os.getpid()), pipe, json.dumps(settings)],
+            programs.command(Program.KEEPER, mode, str(os.getpid()), pipe, *collector, flags=("-S",)),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE if mode == "watch" else subprocess.DEVNULL,
             stderr=subprocess.DEVNULL if quiet else None,
-            env=own_environment(),
+            env=programs.own_environment(),
             cwd="/",
             start_new_session=True,
         )

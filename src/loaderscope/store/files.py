@@ -18,20 +18,30 @@ _BRACKETS = re.compile(rb"[\[\]{}]")
 
 def open_inside(folder: Path, *parts: str) -> BinaryIO:
     """Open a plain file below `folder`, following no link. Raises OSError otherwise."""
+    return os.fdopen(_descriptor_inside(folder, parts, os.O_RDONLY), "rb", buffering=0)
+
+
+def append_inside(folder: Path, *parts: str) -> int:
+    """The same, as a descriptor to append to. A missing file is made."""
+    return _descriptor_inside(folder, parts, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+
+def _descriptor_inside(folder: Path, parts: tuple[str, ...], access: int) -> int:
     names = [name for part in parts for name in part.split("/")]
     if any(name in ("", ".", "..") or "\0" in name for name in names):
         raise FileNotFoundError(f"{'/'.join(parts)!r} is not a path inside the run")
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    for name in names:
+    for depth, name in enumerate(names, 1):
+        flags = access if depth == len(names) else os.O_RDONLY
         try:
-            inner = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor)
+            inner = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=descriptor)
         finally:
             os.close(descriptor)
         descriptor = inner
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise FileNotFoundError(f"{'/'.join(parts)!r} is not a plain file")
-    return os.fdopen(descriptor, "rb", buffering=0)
+    return descriptor
 
 
 def entries(folder: Path, *, folders: bool) -> list[str]:

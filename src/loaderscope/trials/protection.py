@@ -6,13 +6,13 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import loaderscope
+from loaderscope.linux import programs
 from loaderscope.model import words
+from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.trials import endpoints, workplace
 from loaderscope.trials.child.confinement import Confinement
@@ -35,9 +35,6 @@ OPEN_PARTS = {
     "pipes": "read from named pipes",
     "signals": "signal other processes",
 }
-_CONFINED = (
-    "import sys; sys.path.append(sys.argv.pop(1)); from loaderscope.trials.child.confinement import main; main()"
-)
 _PROBE_SECONDS = 60
 
 
@@ -77,7 +74,7 @@ def terms_for(plan: Plan, work: str, shared_memory_bytes: int) -> Terms:
 
 def for_command(terms: Terms, work: str, directory: str) -> Shield:
     """The best that works here. Each way is tried, since containers and file systems rule some out."""
-    confined = (sys.executable, "-I", "-c", _CONFINED, str(Path(loaderscope.__file__).parent.parent), work)
+    confined = programs.command(Program.CONFINEMENT, work, flags=("-I",))
     for wrapper in _wrappers(directory, work, terms.writable):
         workplace.set_terms(work, terms._replace(writable=[*wrapper.overlaid, *terms.writable]))
         prefix = (*wrapper.prefix, *confined)

@@ -125,9 +125,8 @@ def _signal_rules() -> list[Rule]:
     ]
 
 
-def main() -> None:
+def main(work: str, *command: str) -> None:
     """Run a command confined. With none, print what confinement this machine gives."""
-    work, *command = sys.argv[1:]
     terms = workplace.terms(work)
     confinement = confine(terms, work)
     if not command:

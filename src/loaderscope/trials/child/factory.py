@@ -23,6 +23,7 @@ def main(factory: str) -> NoReturn:
 
 def _find(factory: str) -> Any:
     name, _, function = factory.rpartition(":")
+    sys.path.insert(0, os.getcwd())
     if name.endswith(".py"):
         folder, name = os.path.split(os.path.abspath(name[:-3]))
         sys.path.insert(0, folder)

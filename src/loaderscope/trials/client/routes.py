@@ -6,14 +6,12 @@ import dataclasses
 import os
 import shlex
 import statistics
-import sys
-from pathlib import Path
 from typing import NamedTuple
 
-import loaderscope
 from loaderscope.diagnosis.review import findings_of
-from loaderscope.linux import identity
+from loaderscope.linux import identity, programs
 from loaderscope.model import records, words
+from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError, UsageError
 from loaderscope.model.records import Event
 from loaderscope.store import private, requests
@@ -24,9 +22,6 @@ from loaderscope.trials.folder import State
 from loaderscope.trials.judging import recommending
 from loaderscope.trials.plan import Plan
 
-_FACTORY = (
-    "import sys; sys.path.append(sys.argv[1]); from loaderscope.trials.child.factory import main; main(sys.argv[2])"
-)
 REPLAYED = " Its command was replayed."
 _INSTEAD = "Use `loaderscope try -- COMMAND` or --factory."
 
@@ -165,7 +160,7 @@ def for_factory(factory: str, asked: Plan) -> Plan:
     module, _, function = factory.rpartition(":")
     if not module or not all(part.isidentifier() for part in function.split(".")):
         raise UsageError(f"{factory!r} is not a factory. Write it like --factory data:build_loader.")
-    command = [sys.executable, "-c", _FACTORY, str(Path(loaderscope.__file__).parent.parent), factory]
+    command = programs.command(Program.FACTORY, factory)
     return dataclasses.replace(asked, route="factory", command=command, directory=os.getcwd())
 
 

@@ -12,17 +12,14 @@ import sys
 import traceback
 from pathlib import Path
 
-import loaderscope
-from loaderscope.launcher.recording import own_environment
-from loaderscope.linux import memory_file, process_tree
+from loaderscope.linux import memory_file, process_tree, programs
+from loaderscope.linux.programs import own_environment
+from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.store import log
 from loaderscope.trials import folder as folders
 from loaderscope.trials import wire, workplace
 from loaderscope.trials.plan import Plan
-
-_PROGRAM = (
-    "import sys; sys.path[:] = sys.path[1:] + sys.argv[1:]; from loaderscope.trials.supervisor.main import main; main()"
-)
 
 
 def start(plan: Plan, folder: Path) -> tuple[str, subprocess.Popen[bytes]]:
@@ -34,7 +31,7 @@ def start(plan: Plan, folder: Path) -> tuple[str, subprocess.Popen[bytes]]:
             json.dump([dataclasses.asdict(plan), str(folder), work, listener.fileno()], settings)
             settings.seek(0)
             return work, subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, str(Path(loaderscope.__file__).parent.parent)],
+                programs.command(Program.SUPERVISOR),
                 stdin=settings,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -70,13 +67,16 @@ def _supervise(plan: Plan, folder: Path, work: str, listener: socket.socket) -> 
     from loaderscope.trials.supervisor.conductor import conduct
     from loaderscope.trials.supervisor.session import Session
 
+    log.start(folder, Program.SUPERVISOR)
     session = Session(plan, folder, work, listener)
     try:
         session.save()
         status, error = conduct(session)
-    except Exception:  # noqa: BLE001 - nobody reads this process's output, so the folder must say it
+    except Exception as fault:  # noqa: BLE001 - nobody reads this process's output, so the folder must say it
+        log.failure("the trial failed", fault)
         status = "failed"
         error = f"The trial failed through a fault of loaderscope.\n{traceback.format_exc()}"
+    log.note(f"ended: {status}")
     listener.close()
     _clean_up(work)
     folders.close(session.state, status, error)

@@ -1,0 +1,17 @@
+"""Every module of ours that is named by a string, where the import linter cannot see it. A test imports each."""
+
+from __future__ import annotations
+
+import enum
+
+
+class Program(enum.Enum):
+    """A process's entry module. Its `main` takes the process's arguments."""
+
+    KEEPER = "loaderscope.launcher.keeper"
+    COLLECTOR = "loaderscope.collector.main"
+    CAPTURE_SAVER = "loaderscope.captures.saving"
+    PAGE_SERVER = "loaderscope.ui.server_process"
+    SUPERVISOR = "loaderscope.trials.supervisor.main"
+    CONFINEMENT = "loaderscope.trials.child.confinement"
+    FACTORY = "loaderscope.trials.child.factory"

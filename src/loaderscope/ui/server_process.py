@@ -1,0 +1,55 @@
+"""The entry of the page's server, when `background` starts it. Its one line of output is its link, or an error."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+
+from loaderscope.linux import priority
+from loaderscope.model.entries import Program
+from loaderscope.model.errors import LoaderscopeError
+from loaderscope.store import home, log
+
+_NICENESS = 5
+
+
+class _Errors(logging.Handler):
+    """Panel, Bokeh and Tornado catch what a page raises. Their messages may quote a link with its token."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.exc_info and record.exc_info[1]:
+            log.failure(f"an error in {record.name}", record.exc_info[1])
+
+
+def main(run: str, port: str, parent: str) -> None:
+    threading.Thread(target=_end_with, args=(int(parent),), daemon=True).start()
+    priority.lower(_NICENESS)
+    log.start(Path(run), Program.PAGE_SERVER)
+    logging.getLogger().addHandler(_Errors())
+    answer = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+
+    def say(line: str) -> None:
+        with answer:
+            print(line, file=answer)
+
+    from loaderscope.ui.server import serve
+
+    logging.getLogger("panel").addHandler(_Errors())  # it passes nothing on
+    try:
+        serve(home.find_run(run), say, port=int(port))
+    except LoaderscopeError as error:
+        say(str(error))
+
+
+def _end_with(parent: int) -> None:
+    """Not by a pipe that closes: the parent's forked workers would hold it open."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(3)
+    os._exit(0)
