@@ -26,7 +26,8 @@ def load_ipython_extension(shell: Any) -> None:
             raise UsageError("%%loaderscope takes no arguments. For options, use `with loaderscope.watch(...)`.")
         statements, last = _compiled(shell, cell)
         spool = os.environ.get(records.SPOOL_VARIABLE)
-        run, began = watch(), time.time()
+        run = watch()
+        began = time.time()
         is_own = os.environ.get(records.SPOOL_VARIABLE) != spool or isinstance(run, UnwatchedRun)
         earlier = [] if is_own else run.findings()
         try:

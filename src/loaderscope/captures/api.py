@@ -128,7 +128,8 @@ def result(capture: Capture, page: Path | None = None) -> Flame:
         raise LoaderscopeError(
             f"Cannot write {page}: {error.strerror}. The capture is kept, and `loaderscope serve` shows it."
         ) from error
-    process, explained = capture.process, capture.explanation
+    process = capture.process
+    explained = capture.explanation
     return Flame(
         html=str(page),
         top=capture.lines("held"),

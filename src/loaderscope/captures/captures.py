@@ -56,7 +56,8 @@ def has(node: NodeFolder, name: str, file: str) -> bool:
 
 class Capture:
     def __init__(self, node: NodeFolder, name: str) -> None:
-        self.node, self.name = node, name
+        self.node = node
+        self.name = name
         self.folder: Path = node.path / layout.CAPTURES / name
         self.about, self.stacks = self._read(layout.ABOUT_FILE), self._read(layout.STACKS_FILE)
         if text(self.stacks.get("error")):

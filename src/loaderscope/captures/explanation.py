@@ -29,7 +29,8 @@ def partial(about: dict[str, Any]) -> str | None:
     """Why a capture is shorter than was asked, as a sentence."""
     if about["ended"] == "time":
         return None
-    lasted, asked = words.duration(about["seconds"]), words.duration(about["asked_seconds"])
+    lasted = words.duration(about["seconds"])
+    asked = words.duration(about["asked_seconds"])
     return f"Partial capture, {lasted} of {asked}: {_ENDINGS.get(about['ended'], 'it ended early')}."
 
 
@@ -39,10 +40,12 @@ def change(samples: list[dict[str, Any]], measure: str) -> float | None:
 
 
 def explain(about: dict[str, Any], stacks: dict[str, Any], *, is_worker: bool) -> Explanation:
-    samples, who = about["samples"], "the worker" if is_worker else "the trainer"
+    samples = about["samples"]
+    who = "the worker" if is_worker else "the trainer"
     # The trainer's private memory also rises when its workers copy pages, which is no growth of its own.
     growth = change(samples, "private" if is_worker else "anonymous")
-    held, seconds = _held_when_last_measured(about, stacks), words.duration(samples[-1]["seconds"] if samples else None)
+    held = _held_when_last_measured(about, stacks)
+    seconds = words.duration(samples[-1]["seconds"] if samples else None)
     evidence = []
     if growth is None:
         summary = f"memray saw {words.size(held)} still held. How much {who} grew meanwhile could not be measured."

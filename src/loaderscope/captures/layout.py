@@ -11,11 +11,15 @@ from loaderscope.model.words import GIB, MIB
 from loaderscope.store.shapes import flag, many, moment, number, one_of, optional, record, text, whole
 
 CAPTURES = "captures"
-ABOUT_FILE, STACKS_FILE, MEMRAY_FILE, PAGE_FILE = "capture.json", "stacks.json", "memray.bin", "flamegraph.html"
+ABOUT_FILE = "capture.json"
+STACKS_FILE = "stacks.json"
+MEMRAY_FILE = "memray.bin"
+PAGE_FILE = "flamegraph.html"
 VIEWS = ("held", "peak")
 NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 
-SHORTEST, LONGEST = 0.1, 600.0
+SHORTEST = 0.1
+LONGEST = 600.0
 MOST_BYTES = 256 * MIB
 MOST_STORED_BYTES = 2 * GIB
 START_PATIENCE = 20.0

@@ -46,7 +46,8 @@ class _Record:
     tid = -1
 
     def __init__(self, stack: dict[str, Any], places: list[tuple[str, str, int]]) -> None:
-        self.size, self.n_allocations = stack["bytes"], stack["allocations"]
+        self.size = stack["bytes"]
+        self.n_allocations = stack["allocations"]
         self._places = [places[number] for number in stack["frames"]]
 
     def stack_trace(self) -> list[tuple[str, str, int]]:
@@ -73,7 +74,8 @@ def embedded(capture: Capture, view: str, *, dark: bool = False) -> str:
 
 
 def _page(capture: Capture, view: str) -> str:
-    frames, started = capture.stacks["frames"], capture.about["started"]
+    frames = capture.stacks["frames"]
+    started = capture.about["started"]
     places = [(frame["function"], frame["file"], frame["line"] or 0) for frame in frames]
     records: Any = [_Record(stack, places) for stack in capture.stacks[view]["stacks"]]
     curve = [
@@ -94,7 +96,8 @@ def _page(capture: Capture, view: str) -> str:
 
 def _label_with_source(data: dict[str, Any], frames: list[dict[str, Any]]) -> None:
     """New strings are added, and none is changed: the others are shared with fields that the page uses as markup."""
-    strings, names = data["strings"], data["nodes"]["name"]
+    strings = data["strings"]
+    names = data["nodes"]["name"]
     labels = {}
     for frame in frames:
         labels[f"{frame['function']} at {frame['file']}:{frame['line'] or 0}"] = len(strings)

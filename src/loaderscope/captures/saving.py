@@ -26,7 +26,8 @@ def main(described: str) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, this goes before the job
     settings = json.loads(described)
     log.start(Path(settings["folder"]), Program.CAPTURE_SAVER)
-    folder, (capture, cells) = Path(settings["folder"]), settings["descriptors"]
+    folder = Path(settings["folder"])
+    (capture, cells) = settings["descriptors"]
     summary: dict[str, Any]
     command = None
     try:

@@ -31,7 +31,10 @@ class Session:
         python_allocators: bool = False,
     ) -> None:
         layout.check_seconds(seconds)
-        self.node, self.process, self.seconds, self.name = node, process, seconds, layout.new_name()
+        self.node = node
+        self.process = process
+        self.seconds = seconds
+        self.name = layout.new_name()
         options = {"native": native, "python_allocators": python_allocators}
         self._ticket: str | None = requests.send(node, "flame", process, name=self.name, seconds=seconds, **options)
         self._deadline = time.monotonic() + layout.START_PATIENCE + seconds + layout.SUMMARY_PATIENCE + _SLACK

@@ -104,7 +104,8 @@ def stacks(run: RunFolder) -> Stacks:
             raise LoaderscopeError(f'The job of run "{run.name}" has ended ({run.status}). Stacks need a live job.')
         return Stacks((), left)
     found: list[Stack] = []
-    began, problems = time.monotonic(), []
+    began = time.monotonic()
+    problems = []
     tickets = [(node, requests.send(node, "stacks")) for node in run.nodes if node.status == "running"]
     for node, ticket in tickets:
         # Once some node has answered, a silent one is not worth a long wait.

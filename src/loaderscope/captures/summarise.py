@@ -18,7 +18,10 @@ from loaderscope.store import quotations
 Place = tuple[str, str, int]
 NO_STACK: Place = ("(no Python stack)", "", 0)
 _SMALLER: Place = ("(smaller stacks)", "", 0)
-_MOST_STACKS, _MOST_DEPTH, _MOST_LINES, _MOST_POINTS = 2000, 150, 20, 400
+_MOST_STACKS = 2000
+_MOST_DEPTH = 150
+_MOST_LINES = 20
+_MOST_POINTS = 400
 _MOST_TEXT = 300
 
 
@@ -91,7 +94,8 @@ class _Frames:
         self.listed: list[dict[str, Any]] = []
         self.python: set[Place] = set()
         self._numbers: dict[Place, int] = {}
-        self._cells, self._directory = cells, directory
+        self._cells = cells
+        self._directory = directory
 
     def number(self, place: Place) -> int:
         if place not in self._numbers:

@@ -35,7 +35,8 @@ def where_the_time_goes(node: NodeFolder, process: ProcessInfo, seconds: float =
     reply = requests.ask(node, "profile", process, timeout=seconds + _PATIENCE, seconds=seconds)
     if not _REPLY(reply):
         raise LoaderscopeError(f"The reply from {node.host} is damaged. Use the same loaderscope version as the job.")
-    who, lasted = naming.name_of(process).capitalize(), words.duration(reply["seconds"])
+    who = naming.name_of(process).capitalize()
+    lasted = words.duration(reply["seconds"])
     if not reply["lines"] or reply["seconds"] <= 0:
         why = "Its batches were ready ahead of the trainer" if process.role == "worker" else "Choose a worker instead"
         return Timing(f"{who} was not seen fetching in {lasted}. {why}.", [])

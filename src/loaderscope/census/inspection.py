@@ -85,7 +85,8 @@ def length(value: object) -> int | None:
 
 def sample(value: Any, most: int) -> list[tuple[object, ...]]:
     """Up to `most` spread-out entries of a container: `(item,)`, or `(key, item)` for a dict."""
-    total, base = length(value) or 0, container_type(value)
+    total = length(value) or 0
+    base = container_type(value)
     # An odd stride does not fall in step with items that alternate.
     positions = range(0, total, total // most | 1 if total > most else 1)[: most + most // 2]
     if base in (list, tuple):

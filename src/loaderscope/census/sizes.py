@@ -56,7 +56,8 @@ def buffer_size(value: Any) -> float | None:
 
 
 def _tensor_size(tensor: Any) -> float:
-    own, base = float(tensor.numel() * tensor.element_size()), tensor._base
+    own = float(tensor.numel() * tensor.element_size())
+    base = tensor._base
     if base is None or not _is_plain_tensor(base) or sys.getrefcount(base) > 3 or not hasattr(base, "_use_count"):
         return own
     # Nothing but its views keeps the base alive.
@@ -66,9 +67,11 @@ def _tensor_size(tensor: Any) -> float:
 def buffer_pages(value: Any) -> list[int]:
     """Addresses spread over an array's data."""
     if inspection.is_a(value, "numpy", "ndarray") and (array := inspection.plain_array(value)).flags.forc:
-        start, length = array.__array_interface__["data"][0], array.nbytes
+        start = array.__array_interface__["data"][0]
+        length = array.nbytes
     elif _is_plain_tensor(value) and value.is_contiguous():
-        start, length = value.data_ptr(), value.numel() * value.element_size()
+        start = value.data_ptr()
+        length = value.numel() * value.element_size()
     else:
         return []
     return [] if is_mapped(value) else [start + length * step // 64 for step in range(64)]
@@ -83,10 +86,12 @@ def is_mapped(value: Any) -> bool:
 
 def graph_depth(value: Any) -> int:
     """How far back a tensor's autograd graph reaches. `total += loss` makes it one deeper each step."""
-    node, depth = value.grad_fn if _is_plain_tensor(value) else None, 0
+    node = value.grad_fn if _is_plain_tensor(value) else None
+    depth = 0
     while hasattr(node, "_sequence_nr") and depth < _DEEPEST_GRAPH:
         earlier = [before for before, _ in node.next_functions if hasattr(before, "_sequence_nr")]  # type: ignore[union-attr]
-        node, depth = min(earlier, key=lambda before: before._sequence_nr(), default=None), depth + 1
+        node = min(earlier, key=lambda before: before._sequence_nr(), default=None)
+        depth = depth + 1
     return depth
 
 

@@ -93,9 +93,11 @@ def _grown_text(value: object) -> float:
 
 
 def _holder(place: Place, total: int | None, found: sizes.Estimate) -> dict[str, Any]:
-    value, bound = place.value, None
+    value = place.value
+    bound = None
     if type(value) is _CACHED_FUNCTION:
-        total, bound = value.cache_info().currsize, value.cache_info().maxsize
+        total = value.cache_info().currsize
+        bound = value.cache_info().maxsize
     elif inspection.is_a(value, "collections", "deque"):
         bound = vars(collections.deque)["maxlen"].__get__(value)
     return {

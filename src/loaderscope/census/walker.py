@@ -96,7 +96,9 @@ def walk(
 
 
 def _children(place: Place, all_globals: bool, label: Label) -> Iterator[Place]:
-    path, value, kind = place.path, place.value, type(place.value)
+    path = place.path
+    value = place.value
+    kind = type(place.value)
     if kind is types.FunctionType:
         yield from _function_children(value, all_globals)
     elif kind is types.MethodType:

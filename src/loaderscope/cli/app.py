@@ -46,16 +46,13 @@ def run(
     raise typer.Exit(launcher.launch(command))
 
 
-for _name, _command in {
-    "demo": demo.command,
-    "attach": attach.command,
-    "serve": serve.command,
-    "list": listing.command,
-    "report": report.command,
-    "flame": flame.command,
-    "stacks": stacks.command,
-    "try": trial.command,
-    "compare": compare.command,
-    "doctor": doctor.command,
-}.items():
-    app.command(_name)(_command)
+app.command("demo")(demo.command)
+app.command("attach")(attach.command)
+app.command("serve")(serve.command)
+app.command("list")(listing.command)
+app.command("report")(report.command)
+app.command("flame")(flame.command)
+app.command("stacks")(stacks.command)
+app.command("try")(trial.command)
+app.command("compare")(compare.command)
+app.command("doctor")(doctor.command)

@@ -56,7 +56,8 @@ def command(
 def _create_node(root: int, out: str | None) -> Path:
     from loaderscope.launcher import jobs
 
-    job_command, environment = traits.command(root), procfs.environment(root)
+    job_command = traits.command(root)
+    environment = procfs.environment(root)
     return creation.create_node(
         out,
         job_command,

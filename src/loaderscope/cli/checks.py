@@ -22,7 +22,8 @@ from loaderscope.model.words import GIB
 from loaderscope.store import home
 from loaderscope.trials.child.confinement import Confinement
 
-OLDEST_TORCH, NEWEST_TORCH = (2, 2), (2, 16)
+OLDEST_TORCH = (2, 2)
+NEWEST_TORCH = (2, 16)
 _ALLOW_NAMESPACES = "It needs unprivileged user namespaces, which an administrator or the container must allow."
 
 
@@ -67,7 +68,8 @@ def proc_detail() -> Result:
     if not procfs.available():
         return Result("missing", "There is no /proc, so only RSS is known, and no total.", "Run the job on Linux.")
     with _idle_python() as pid:
-        has_detail, has_reads = procfs.detail(pid) is not None, math.isfinite(procfs.counters(pid).all_read)
+        has_detail = procfs.detail(pid) is not None
+        has_reads = math.isfinite(procfs.counters(pid).all_read)
         try:
             with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
                 has_pages = len(pagemap.read(8)) == 8
@@ -115,7 +117,8 @@ def nvml() -> Result:
         return Result("missing", gpus.gaps.get("gpu", "NVML lists no GPU."), remedy)
     gpus.sample(0, ())
     names = words.listing(sorted({device.name for device in gpus.devices}))
-    found, gap = f"{words.count(len(gpus.devices), 'GPU')}: {names}.", gpus.gaps.get("gpu utilisation")
+    found = f"{words.count(len(gpus.devices), 'GPU')}: {names}."
+    gap = gpus.gaps.get("gpu utilisation")
     return Result("limited", f"{found} {gap}") if gap else Result("ok", found)
 
 

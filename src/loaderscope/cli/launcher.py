@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING
 from loaderscope import hook
 from loaderscope.cli import run_options
 from loaderscope.cli.run_options import RunOptions
-from loaderscope.collector import opening
 from loaderscope.collector.recorder import disk_cap
 from loaderscope.hook.site._loaderscope_signals import LAUNCHER_VARIABLE
-from loaderscope.launcher import signals
+from loaderscope.launcher import opening, signals
 from loaderscope.launcher.recording import Recording
 from loaderscope.linux.stderr import say
 from loaderscope.model import records

@@ -38,7 +38,9 @@ def _console() -> Console:
 
 
 def line(text: str = "", style: str = "", indent: int = 0) -> None:
-    console, text, margin = _console(), printable(text), " " * indent
+    console = _console()
+    text = printable(text)
+    margin = " " * indent
     if indent:
         hanging = margin + "  " * text.startswith("- ")
         text = textwrap.fill(

@@ -39,7 +39,8 @@ def parse(arguments: list[str]) -> RunOptions:
     parser.add_argument("--memory-limit")
     parser.add_argument("command", nargs=argparse.REMAINDER)
     given = parser.parse_args(arguments)
-    fixes, causes = ",".join(given.fix), ",".join(given.fail_on)
+    fixes = ",".join(given.fix)
+    causes = ",".join(given.fail_on)
     if given.fix:
         from loaderscope.fixes import registry
 

@@ -11,12 +11,15 @@ class Budget:
     """Earns `share` of a core, and saves up to `burst` seconds, so that a job's start is seen closely."""
 
     def __init__(self, share: float, burst: float) -> None:
-        self._share, self._burst = share, burst
-        self._saved, self._at = burst, time.monotonic()
+        self._share = share
+        self._burst = burst
+        self._saved = burst
+        self._at = time.monotonic()
 
     def allows(self) -> bool:
         now = time.monotonic()
-        self._saved, self._at = min(self._burst, self._saved + (now - self._at) * self._share), now
+        self._saved = min(self._burst, self._saved + (now - self._at) * self._share)
+        self._at = now
         return self._saved > 0
 
     @contextlib.contextmanager

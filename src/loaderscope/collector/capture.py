@@ -20,12 +20,15 @@ from loaderscope.model.entries import Program
 
 _MOST_SAMPLES = 200
 _MEASURING_SHARE = 0.1
-_ADD_SEALS, _SEAL_GROW = 1033, 4
+_ADD_SEALS = 1033
+_SEAL_GROW = 4
 
 
 class Capturing:
     def __init__(self, name: str, process: Tracked, seconds: float, most_bytes: int) -> None:
-        self.name, self.process, self.most_bytes = name, process, most_bytes
+        self.name = name
+        self.process = process
+        self.most_bytes = most_bytes
         self.began: float | None = None
         """By the monotonic clock."""
         self.samples: list[dict[str, Any]] = []
@@ -63,7 +66,8 @@ class Capturing:
             fcntl.fcntl(self._descriptors[0], _ADD_SEALS, _SEAL_GROW)
 
     def measure(self) -> None:
-        started, spent = time.monotonic(), time.thread_time()
+        started = time.monotonic()
+        spent = time.thread_time()
         # Mapping by mapping, since the kernel's sum would count the capture's own file as growth.
         mappings = procfs.mappings(self.process.pid) if self.process.role == "worker" else []
         try:

@@ -22,11 +22,13 @@ _MOST_DEATHS = 16
 
 class Coroner:
     def __init__(self, desk: Desk) -> None:
-        self._desk, self._job = desk, desk.job
+        self._desk = desk
+        self._job = desk.job
         self.oom_counts: collections.deque[tuple[float, float]] = collections.deque(maxlen=64)
 
     def look_into_ends(self) -> None:
-        ended, self._job.processes.ended = self._job.processes.ended, []
+        ended = self._job.processes.ended
+        self._job.processes.ended = []
         for process in ended:
             self._desk.start(self._inquest(process))
 
@@ -57,7 +59,8 @@ class Coroner:
 
     def _await_consequences(self, process: Tracked, oom_kills: float) -> Task[None]:
         """Its end was a death if the job fails soon after."""
-        root, deadline = self._job.processes.root, (process.ended or 0) + _FAILURE_SECONDS
+        root = self._job.processes.root
+        deadline = (process.ended or 0) + _FAILURE_SECONDS
         while self._desk.recorder.now() < deadline and process.exit_code is None and not self._desk.closing:
             yield
         if process.exit_code is not None:

@@ -29,7 +29,9 @@ _PASSED_ON_SECONDS = 120.0
 
 class Desk:
     def __init__(self, job: Job, spool: Spool) -> None:
-        self.job, self.spool, self.recorder = job, spool, job.recorder
+        self.job = job
+        self.spool = spool
+        self.recorder = job.recorder
         self.notes = Notes(spool.path)
         self.closing = False
         """The job has ended. A task gets a few more turns to save what it has."""
@@ -44,7 +46,8 @@ class Desk:
 
     def ask(self, process: Tracked, action: str, patience: float, /, **arguments: Any) -> Task[dict[str, Any] | None]:
         """A process's answer, or None if it gave none within `patience` seconds or ended."""
-        ticket, deadline = next(self._tickets), self.recorder.now() + patience
+        ticket = next(self._tickets)
+        deadline = self.recorder.now() + patience
         if not self.spool.ask(process.pid, {"ticket": ticket, "action": action, "arguments": arguments}):
             return None
         self.awaited[ticket] = None
@@ -72,7 +75,8 @@ class Desk:
                 with contextlib.suppress(OSError):
                     (self.recorder.folder / REQUESTS / name).unlink()
                     self.start(self._serve(name, request or {}))
-        tasks, self._tasks = self._tasks, []
+        tasks = self._tasks
+        self._tasks = []
         for task in tasks:
             with self.recorder.attempt("probes"):
                 if next(task, True) is None:
@@ -90,7 +94,9 @@ class Desk:
             files.write_object(self.recorder.folder / REPLIES / name, reply)
 
     def _handle(self, request: dict[str, Any]) -> Task[dict[str, Any]]:
-        action, key, arguments = str(request["action"]), request["process"], request["arguments"]
+        action = str(request["action"])
+        key = request["process"]
+        arguments = request["arguments"]
         process = next((each for each in self.job.processes.live.values() if each.key == key), None)
         if key is not None and process is None:
             raise LoaderscopeError("That process has ended. Workers restart each epoch, so try again.")

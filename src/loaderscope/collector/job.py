@@ -23,7 +23,8 @@ _THREAD_WORKERS = "A loader's workers are threads, so their memory and CPU count
 
 class Job:
     def __init__(self, recorder: Recorder, processes: Processes) -> None:
-        self.recorder, self.processes = recorder, processes
+        self.recorder = recorder
+        self.processes = processes
         self.evidence = Evidence()
         self.paces: dict[int, Pace] = {}
         self.visible_gpus: set[str | None] = set()
@@ -72,14 +73,19 @@ class Job:
     def _batch(self, trainer: Tracked, number: int, worker: int, asked: float, wait: float, *times: float) -> None:
         asked += self.recorder.epoch
         self.batches += 1
-        trainer.fetched, trainer.fetch, trainer.heard = trainer.fetched + 1, None, asked + wait
+        trainer.fetched = trainer.fetched + 1
+        trainer.fetch = None
+        trainer.heard = asked + wait
         if (pace := self.pace_of(trainer, number)) is not None:
             pace.batch(worker, asked, wait, *times)
             loader = pace.loader
-            loader.heard, loader.waiting_since, loader.active = asked + wait, None, True
+            loader.heard = asked + wait
+            loader.waiting_since = None
+            loader.active = True
             if loader.epochs:
                 epoch = loader.epochs[-1]
-                epoch.batches, epoch.last_batch = epoch.batches + 1, asked + wait
+                epoch.batches = epoch.batches + 1
+                epoch.last_batch = asked + wait
                 epoch.first_wait = epoch.first_wait or wait
 
     def _fetch_started(self, process: Tracked, body: bytes) -> None:
@@ -92,7 +98,9 @@ class Job:
 
     def _fetch_ended(self, process: Tracked, at: float, fetch: float, collate: float, position: int) -> None:
         restarted = position == 0 and process.fetched > 0
-        process.fetched, process.fetch, process.heard = process.fetched + 1, None, at + self.recorder.epoch
+        process.fetched = process.fetched + 1
+        process.fetch = None
+        process.heard = at + self.recorder.epoch
         if process.loader and process.worker is not None and (pace := self.paces.get(process.loader.key)):
             pace.fetched(process.worker, process.heard, fetch, collate, restarted=restarted)
             if position and fetch >= 0:
@@ -100,7 +108,9 @@ class Job:
                 process.loader.usual_fetch = 0.9 * usual + 0.1 * (fetch + collate) if usual >= 0 else fetch + collate
 
     def _hello(self, process: Tracked, at: float, message: Message) -> None:
-        process.hooked, process.executable, process.goodbye = True, message["executable"], None
+        process.hooked = True
+        process.executable = message["executable"]
+        process.goodbye = None
         process.anonymous_at_start, process.read_at_start = (message.get(name, GAP) for name in ("anonymous", "read"))
         if message["role"] == "trainer":
             self.visible_gpus.add(message["gpus"])
@@ -122,7 +132,9 @@ class Job:
     def add_worker(self, process: Tracked, loader: Loader | None, number: int) -> None:
         if process.loader is not None and process in process.loader.workers:
             process.loader.workers.remove(process)
-        process.role, process.loader, process.worker = "worker", loader, number
+        process.role = "worker"
+        process.loader = loader
+        process.worker = number
         if loader is not None:
             process.rank = loader.rank
             before = [each for each in loader.workers if each.worker == number and each.ended is not None]
@@ -147,7 +159,8 @@ class Job:
             pace = self.paces[loader.key] = Pace(loader, self.recorder)
             self._forget_old_loaders()
         loader = pace.loader
-        loader.trainer, loader.settings = trainer, settings | {"local": local}
+        loader.trainer = trainer
+        loader.settings = settings | {"local": local}
         self._by_trainer[trainer.key, local] = pace
         self._judge(loader)
         if trainer.rank != rank:
@@ -188,7 +201,10 @@ class Job:
         idle = [each for each in judged if each is not loader and not each.live_workers]
         if len(judged) > _MOST_JUDGED_LOADERS and idle:
             oldest = min(idle, key=lambda each: each.heard)
-            oldest.census, oldest.digests, oldest.workers, oldest.active = None, {}, [], False
+            oldest.census = None
+            oldest.digests = {}
+            oldest.workers = []
+            oldest.active = False
             judged.remove(oldest)
 
     def _forget_old_loaders(self) -> None:
@@ -211,16 +227,15 @@ class Job:
 
     def _epoch(self, trainer: Tracked, at: float, message: Message) -> None:
         if (pace := self.pace_of(trainer, message["loader"])) is not None:
-            loader, new_workers = pace.loader, message["new_workers"]
+            loader = pace.loader
+            new_workers = message["new_workers"]
             pace.new_epoch(at, new_workers=new_workers)
             self.recorder.event("epoch", at, loader=loader.key, epoch=loader.epoch_count, new_workers=new_workers)
             loader.epochs.append(Epoch(at, new_workers))
-            loader.epoch_count, loader.active, loader.heard, loader.waiting_since = (
-                loader.epoch_count + 1,
-                True,
-                at,
-                None,
-            )
+            loader.epoch_count = loader.epoch_count + 1
+            loader.active = True
+            loader.heard = at
+            loader.waiting_since = None
             self._judge(loader)
 
     def _workers(self, trainer: Tracked, at: float, message: Message) -> None:
@@ -240,7 +255,8 @@ class Job:
     def _stopped(self, trainer: Tracked, at: float, message: Message) -> None:
         trainer.fetch = None
         if (pace := self.pace_of(trainer, message["loader"])) is not None:
-            pace.loader.active, pace.loader.waiting_since = False, None
+            pace.loader.active = False
+            pace.loader.waiting_since = None
 
     def _digests(self, process: Tracked, at: float, message: Message) -> None:
         if process.loader is not None and process.worker is not None and process.loader.epoch_count <= 1:
@@ -256,7 +272,8 @@ class Job:
                 process.exit_code = code
 
     def _goodbye(self, process: Tracked, at: float, message: Message) -> None:
-        process.goodbye, process.listener = "failed" if message["failed"] else "finished", None
+        process.goodbye = "failed" if message["failed"] else "finished"
+        process.listener = None
 
     def _snapshot(self, process: Tracked, at: float, message: Message) -> None:
         """A fork of the trainer that is no part of the job."""

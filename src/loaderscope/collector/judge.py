@@ -11,12 +11,15 @@ from loaderscope.diagnosis import rules
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.forecast import Forecast
 
-_REFRESH_SHARE, _LONGEST_REFRESH = 0.05, 600.0
+_REFRESH_SHARE = 0.05
+_LONGEST_REFRESH = 600.0
 
 
 class Judge:
     def __init__(self, job: Job, probes: Probes) -> None:
-        self._job, self._probes, self._recorder = job, probes, job.recorder
+        self._job = job
+        self._probes = probes
+        self._recorder = job.recorder
         self._budget = Budget(share=0.002, burst=1.0)
         self._published: list[Finding] = []
         self._published_at = self._changed_at = 0.0
@@ -37,7 +40,8 @@ class Judge:
         # The figures in a finding's text move all the time. They are stored ever more rarely.
         pause = min(max(2.0, (now - self._changed_at) * _REFRESH_SHARE), _LONGEST_REFRESH)
         if changed or (findings != self._published and (last or now > self._published_at + pause)):
-            self._published, self._published_at = findings, now
+            self._published = findings
+            self._published_at = now
             subjects = {id(finding): subject for subject, finding in evidence.standing.items()}
             self._recorder.event(
                 "findings",

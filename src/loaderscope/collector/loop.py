@@ -20,10 +20,9 @@ from loaderscope.collector.probes import Probes
 from loaderscope.collector.processes import Processes
 from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis.causes.deaths import CRASHES, how_it_ended
-from loaderscope.launcher.recording import status_of
 from loaderscope.linux import identity
 from loaderscope.model import records, words
-from loaderscope.model.records import NodeRow
+from loaderscope.model.records import NodeRow, status_of
 from loaderscope.store.reader import NodeFolder
 from loaderscope.store.spool import Spool
 
@@ -33,7 +32,9 @@ _LAUNCHER_PATIENCE = 3.0
 
 class Collector:
     def __init__(self, spool: Spool, recorder: Recorder, pid: int, mode: str, limit: int | None, starter: int) -> None:
-        self._spool, self._recorder, self._mode = spool, recorder, mode
+        self._spool = spool
+        self._recorder = recorder
+        self._mode = mode
         self._starter = (starter, identity.start_of(starter))
         self._processes = Processes(recorder, pid)
         self._job = Job(recorder, self._processes)

@@ -24,14 +24,17 @@ _SHARED_SECONDS = 20.0
 
 class Node:
     def __init__(self, job: Job, spool: str, memory_limit: int | None) -> None:
-        self._job, self._spool, self._recorder = job, spool, job.recorder
+        self._job = job
+        self._spool = spool
+        self._recorder = job.recorder
         root = job.processes.root.pid
         self._environment = procfs.environment(root) or dict(os.environ)
         self._given_limit = memory_limit
         self._limit = limits.Limit(GAP, words.UNKNOWN)
         self._cores = GAP
         self._settings_at = self._shared_at = self._gpus_at = 0.0
-        self._shared, self._shared_sign = GAP, (GAP, GAP)
+        self._shared = GAP
+        self._shared_sign = (GAP, GAP)
         self._shared_budget = Budget(share=0.002, burst=1.0)
         self._gpus: Gpus | None = None
         self._announced: list[int] = []
@@ -43,7 +46,8 @@ class Node:
 
     def sample(self) -> NodeRow:
         """The row has no forecast yet, since that is made from it."""
-        now, processes = self._recorder.now(), self._job.processes
+        now = self._recorder.now()
+        processes = self._job.processes
         usage = limits.Usage(GAP, GAP, GAP)
         with self._recorder.attempt("total"):
             self._read_settings(now)
@@ -79,10 +83,14 @@ class Node:
         if not self._settings_at or (
             now > self._settings_at + _SETTINGS_SECONDS and not self._job.processes.root.ended
         ):
-            limit, self._cores, self._settings_at = self._allowance.limit(), self._allowance.cores(), now
+            limit = self._allowance.limit()
+            self._cores = self._allowance.cores()
+            self._settings_at = now
             if limit != self._limit:
-                self._limit, evidence = limit, self._job.evidence
-                evidence.limit_source, evidence.scheduler = limit.source, self._allowance.scheduler
+                self._limit = limit
+                evidence = self._job.evidence
+                evidence.limit_source = limit.source
+                evidence.scheduler = self._allowance.scheduler
                 described = {"bytes": words.known(limit.bytes), "source": limit.source, "scheduler": evidence.scheduler}
                 self._recorder.event("limit", None, **described)
 
@@ -96,7 +104,9 @@ class Node:
         self._shared = GAP
         with self._shared_budget.spending():
             segments = shared_memory.segments(mapped, self._spool)
-        self._shared, self._shared_sign, self._shared_at = sum(each.size for each in segments), sign, now
+        self._shared = sum(each.size for each in segments)
+        self._shared_sign = sign
+        self._shared_at = now
         made: collections.Counter[int | None] = collections.Counter()
         for segment in segments:
             made[segment.maker] += segment.size
@@ -107,10 +117,12 @@ class Node:
     def sample_gpus(self) -> None:
         from loaderscope.collector.gpu import Gpus  # here, where a broken `pynvml` is only a gap
 
-        now, job = self._recorder.now(), self._job
+        now = self._recorder.now()
+        job = self._job
         if now < self._gpus_at + 0.9:
             return
-        self._gpus_at, self._gpus = now, self._gpus or Gpus()
+        self._gpus_at = now
+        self._gpus = self._gpus or Gpus()
         # What a trainer says of itself is better than how the job was started: a script may set the variable.
         if job.visible_gpus:
             self._gpus.devices = []

@@ -66,7 +66,8 @@ class Offsets:
         found = {}
         for descriptor, path in procfs.open_paths(trainer).items():
             if theirs.get(descriptor) == path and path.startswith("/") and not path.startswith(("/proc", "/sys")):
-                status, place = procfs.descriptor_status(trainer, descriptor), procfs.position(trainer, descriptor)
+                status = procfs.descriptor_status(trainer, descriptor)
+                place = procfs.position(trainer, descriptor)
                 if status and place and stat.S_ISREG(status.st_mode) and descriptor > 2:
                     is_read = place[1] & os.O_ACCMODE == os.O_RDONLY and not shared_memory.is_shared_memory(path)
                     if is_read or (str(descriptor) in named and place[1] & os.O_ACCMODE != os.O_WRONLY):

@@ -18,7 +18,8 @@ NEEDS_THE_HOOK = (
 )
 _SEMAPHORES_OF_A_LOADER = 8
 """Its result queue has three and its shutdown event five. Each further worker adds only the three of its own queue."""
-_YOUNG_SECONDS, _SLOW_PAUSE = 60.0, 10.0
+_YOUNG_SECONDS = 60.0
+_SLOW_PAUSE = 10.0
 _UNSEEN: dict[str, Any] = dict.fromkeys(("created_at", "framework", "batch_size", "prefetch_factor"))
 _UNSEEN |= dict.fromkeys(("iterable", "persistent_workers", "pin_memory", "shuffled"))
 _UNSEEN |= {"dataset": words.UNKNOWN, "type": "DataLoader"}
@@ -36,7 +37,9 @@ class Crew:
 
 class Outside:
     def __init__(self, job: Job) -> None:
-        self._job, self._processes, self._recorder = job, job.processes, job.recorder
+        self._job = job
+        self._processes = job.processes
+        self._recorder = job.recorder
         self._crews: dict[Tracked, list[Crew]] = {}
         """For each trainer, the last crew of each of its loaders, the newest last."""
         self._due: dict[Tracked, float] = {}
@@ -69,7 +72,8 @@ class Outside:
                 self._add_trainer(process)
 
     def _join(self, worker: Tracked, trainer: Tracked) -> Crew | None:
-        semaphores, method = traits.semaphores(worker.pid), traits.start_method(worker.pid)
+        semaphores = traits.semaphores(worker.pid)
+        method = traits.start_method(worker.pid)
         if not self._processes.count(worker):
             return None
         if trainer.role != "trainer":
@@ -102,7 +106,8 @@ class Outside:
 
     def _trains_alone(self, process: Tracked) -> bool:
         """A trainer that has no workers now: a program that uses torch, other than a launcher or a trainer's helper."""
-        pid, trainers = process.pid, [each.pid for each in self._processes.live.values() if each.role == "trainer"]
+        pid = process.pid
+        trainers = [each.pid for each in self._processes.live.values() if each.role == "trainer"]
         above = traits.parent(pid)
         is_started = process is self._processes.root or traits.is_launcher(above)
         starts_ranks = traits.is_launcher(pid) or pid in map(traits.parent, trainers)

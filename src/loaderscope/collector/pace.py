@@ -16,7 +16,8 @@ _MOST_UNCLAIMED = 4096
 
 class Pace:
     def __init__(self, loader: Loader, recorder: Recorder) -> None:
-        self.loader, self._recorder = loader, recorder
+        self.loader = loader
+        self._recorder = recorder
         self._finished: dict[int, collections.deque[tuple[float, float, float]]] = {}
         self._batches: list[BatchRow] = []
         self._since = recorder.now()
@@ -60,7 +61,8 @@ class Pace:
 
     def close_second(self, now: float) -> None:
         """While an epoch is under way, a second without batches is a row too."""
-        batches, self._batches = self._batches, []
+        batches = self._batches
+        self._batches = []
         # The hook of a fast loop may hold newer batches, so what is known ends with the last one heard of.
         until = batches[-1].time if batches and now - batches[-1].time < 2 * records.BATCH_HOLD_SECONDS else now
         if batches or self.loader.active:
@@ -74,10 +76,12 @@ class Pace:
         self._since = until
         self.loader.queued = sum(at <= until for finished in self._finished.values() for at, _, _ in finished)
         if self.loader.queued > self.loader.most_queued:
-            self.loader.most_queued, self.loader.queue_grew_at = self.loader.queued, now
+            self.loader.most_queued = self.loader.queued
+            self.loader.queue_grew_at = now
 
     def _summary(self, batches: list[BatchRow], now: float, until: float) -> PaceRow:
-        waits, steps = sorted(b.wait for b in batches), sorted(b.step for b in batches if not b.first)
+        waits = sorted(b.wait for b in batches)
+        steps = sorted(b.step for b in batches if not b.first)
         unready = [batch.wait for batch in batches if batch.ready == 0 and not batch.first]
         timed = [batch for batch in batches if not math.isnan(batch.fetch)]
         return PaceRow(
@@ -91,7 +95,8 @@ class Pace:
 
     def _waited(self, waits: list[float], now: float) -> float:
         """A wait that goes on and on counts as it passes, since it may never end."""
-        before, since = self._counted, self.loader.waiting_since
+        before = self._counted
+        since = self.loader.waiting_since
         self._counted = 0.0 if since is None else now - since
         return max(0.0, sum(waits) + self._counted - before)
 

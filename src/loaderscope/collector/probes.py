@@ -14,7 +14,9 @@ from loaderscope.linux import inspections
 from loaderscope.model.records import GAP
 from loaderscope.model.words import MIB
 
-_FIRST_PAUSE, _BACKOFF, _LONGEST_PAUSE = 1.5, 1.4, 600.0
+_FIRST_PAUSE = 1.5
+_BACKOFF = 1.4
+_LONGEST_PAUSE = 600.0
 _PATIENCE = 10.0
 _QUIET_SECONDS = 4.0
 _VITALS_CHANGE = 4 * MIB
@@ -25,7 +27,9 @@ _INSIDE = ("census", "doubts", "profile", "pools")
 
 class Probes:
     def __init__(self, desk: Desk) -> None:
-        self._desk, self._job, self._now = desk, desk.job, desk.recorder.now
+        self._desk = desk
+        self._job = desk.job
+        self._now = desk.recorder.now
         self._pauses: dict[Any, tuple[float, float]] = {}
         self._running: set[Any] = set()
         self._outside = Budget(share=0.001, burst=0.5)
@@ -85,10 +89,12 @@ class Probes:
         return {"shares": shares} if self._job.processes.count(process) else None
 
     def _threads(self, process: Tracked) -> Task[dict[str, Any] | None]:
-        began, before = self._now(), inspections.thread_times(process.pid)
+        began = self._now()
+        before = inspections.thread_times(process.pid)
         while self._now() < began + 1 and not self._desk.closing:
             yield
-        after, seconds = inspections.thread_times(process.pid), self._now() - began
+        after = inspections.thread_times(process.pid)
+        seconds = self._now() - began
         spent = [
             [(now - then) / seconds for now, then in zip(after[task], before[task], strict=True)]
             for task in after.keys() & before.keys()

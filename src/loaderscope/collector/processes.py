@@ -49,11 +49,13 @@ class Processes:
         self._recorder = recorder
         self.has_proc = procfs.available()
         if self.has_proc:
-            self._counters, self._children = procfs.counters, procfs.children
+            self._counters = procfs.counters
+            self._children = procfs.children
         else:
             from loaderscope.linux import portable
 
-            self._counters, self._children = portable.counters, portable.children
+            self._counters = portable.counters
+            self._children = portable.children
             recorder.gap("memory detail", "This system has no /proc, so only RSS is known, and no total.")
         self.live: dict[int, Tracked] = {}
         self.ended: list[Tracked] = []
@@ -159,7 +161,8 @@ class Processes:
     def _read_detail(self, process: Tracked) -> None:
         detail = procfs.detail(process.pid)
         if detail is not None:
-            process.detail, process.detail_at = detail, self._recorder.now()
+            process.detail = detail
+            process.detail_at = self._recorder.now()
         elif not process.detail and not os.access(f"/proc/{process.pid}/fd", os.R_OK) and self.count(process):
             self._recorder.gap("memory detail", "The kernel does not let this user read a process's smaps.")
 
@@ -177,7 +180,8 @@ class Processes:
         return True
 
     def _count(self, process: Tracked) -> bool:
-        now, before = self._recorder.now(), process.counters
+        now = self._recorder.now()
+        before = process.counters
         if process.ended is not None:
             return False
         try:
@@ -193,14 +197,17 @@ class Processes:
             if now - process.counted_at < 0.2:
                 return True  # too soon to tell its use of the CPU
             process.cpu = (counters.cpu_seconds - before.cpu_seconds) / (now - process.counted_at)
-        process.counters, process.counted_at = counters, now
+        process.counters = counters
+        process.counted_at = now
         return True
 
     def _end(self, process: Tracked, code: int | None, now: float) -> None:
         if process.pidfd is not None:
             code = procfs.reaped_exit_code(process.pidfd) if code is None else code
             os.close(process.pidfd)
-        process.pidfd, process.ended, self._changed_at = None, now, now
+        process.pidfd = None
+        process.ended = now
+        self._changed_at = now
         process.exit_code = code if process.exit_code is None else process.exit_code
         self.recent[process.pid] = self.live.pop(process.pid)
         if len(self.recent) > 256:
@@ -209,7 +216,9 @@ class Processes:
         self._recorder.event("exit", process=process.key)
 
     def _row(self, process: Tracked, now: float) -> ProcessRow:
-        counters, detail, fetch = process.counters, process.detail or Detail(GAP, GAP, GAP, GAP), process.fetch
+        counters = process.counters
+        detail = process.detail or Detail(GAP, GAP, GAP, GAP)
+        fetch = process.fetch
         assert counters is not None
         vitals = process.vitals.items[-1] if process.vitals.items else Vitals(now, GAP)
         return ProcessRow(

@@ -50,7 +50,8 @@ def gist(dump: str) -> str:
 
 def stack_of(desk: Desk, process: Tracked) -> Task[tuple[Frames, str | None]]:
     """Its frames, innermost first, or none and the reason."""
-    found, deadline = program(), desk.recorder.now() + PATIENCE
+    found = program()
+    deadline = desk.recorder.now() + PATIENCE
     if found is None:
         return [], NOT_INSTALLED
     why = ""

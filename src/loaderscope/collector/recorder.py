@@ -36,7 +36,8 @@ class Recorder:
         self, folder: Path, *, quiet: bool = False, keeper: int | None = None, epoch: float | None = None
     ) -> None:
         """A replacement gives the `epoch` of the collector before it, so that the node keeps one clock."""
-        self.folder, self._quiet = folder, quiet
+        self.folder = folder
+        self._quiet = quiet
         self._writer = NodeWriter(folder, disk_cap())
         self.add = self._writer.add
         self._gaps: dict[str, str] = {}

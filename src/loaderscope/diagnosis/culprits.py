@@ -34,7 +34,8 @@ class Pile(NamedTuple):
 
 def piles(member: Member) -> list[Pile]:
     """The containers that grew, by bytes. A worker is compared with the census from before it started."""
-    latest, first = member.results.get("census"), member.first_results.get("census")
+    latest = member.results.get("census")
+    first = member.first_results.get("census")
     before = member.loader.census if member.loader else first.found if first is not latest and first else None
     if latest is None or before is None:
         return []
@@ -53,7 +54,8 @@ def piles(member: Member) -> list[Pile]:
 
 
 def grown_between_censuses(member: Member, column: str) -> float:
-    first, latest = member.first_results.get("census"), member.results.get("census")
+    first = member.first_results.get("census")
+    latest = member.results.get("census")
     return float(getattr(latest.row, column) - getattr(first.row, column)) if first and latest else 0
 
 

@@ -19,7 +19,9 @@ class Series(Generic[Item]):
 
     def __init__(self, most: int = 96) -> None:
         self.items: list[Item] = []
-        self._most, self._stride, self._since_kept = most, 1, 0
+        self._most = most
+        self._stride = 1
+        self._since_kept = 0
 
     def add(self, item: Item) -> None:
         if self._since_kept:
@@ -27,7 +29,8 @@ class Series(Generic[Item]):
         self.items.append(item)
         self._since_kept = (self._since_kept + 1) % self._stride
         if not self._since_kept and len(self.items) > self._most:
-            self.items, self._stride = self.items[::2], self._stride * 2
+            self.items = self.items[::2]
+            self._stride = self._stride * 2
 
 
 class Vitals(NamedTuple):

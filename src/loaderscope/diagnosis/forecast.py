@@ -55,7 +55,8 @@ def _time_to_fill(drivers: Sequence[Driver], space: float, fast: bool) -> float 
 
     if not filled(_HORIZON):
         return None
-    early, late = 0.01, _HORIZON
+    early = 0.01
+    late = _HORIZON
     while late > early * 1.002:
         middle = math.sqrt(early * late)
         early, late = (early, middle) if filled(middle) else (middle, late)

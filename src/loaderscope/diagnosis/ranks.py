@@ -18,12 +18,15 @@ from loaderscope.model.records import Event
 from loaderscope.model.words import MIB
 from loaderscope.store.reader import NodeFolder, RunFolder
 
-_RECENT_SECONDS, _SHORTEST_SECONDS, _FEWEST_BATCHES = 300.0, 4.0, 10
+_RECENT_SECONDS = 300.0
+_SHORTEST_SECONDS = 4.0
+_FEWEST_BATCHES = 10
 _MOST_ROWS = 20_000
 _STARVED = 0.2
 _LEAST_COPY = 32 * MIB
 _COSTLY_SHARE = 0.1
-_FRESH_SECONDS, _SECONDS_A_NODE = 3.0, 0.2
+_FRESH_SECONDS = 3.0
+_SECONDS_A_NODE = 0.2
 _SEVERITIES = ("note", "warning", "critical")
 
 
@@ -52,7 +55,8 @@ _measured: weakref.WeakKeyDictionary[RunFolder, Measured] = weakref.WeakKeyDicti
 
 
 def across(run: RunFolder, found: list[Finding], *, merged: bool) -> list[Finding]:
-    last, fresh = _measured.get(run), max(_FRESH_SECONDS, len(run.nodes) * _SECONDS_A_NODE)
+    last = _measured.get(run)
+    fresh = max(_FRESH_SECONDS, len(run.nodes) * _SECONDS_A_NODE)
     if last is None or last.status != run.status or time.monotonic() > last.at + fresh:
         copies = [each for node in run.nodes for each in _copies(node)]
         last = _measured[run] = Measured(time.monotonic(), run.status, _strides(run), _costliest(copies))
@@ -62,7 +66,8 @@ def across(run: RunFolder, found: list[Finding], *, merged: bool) -> list[Findin
 
 def name_ranks(ranks: Iterable[int]) -> str:
     """Three or more in a row are written as a range."""
-    ordered, parts = sorted(set(ranks)), []
+    ordered = sorted(set(ranks))
+    parts = []
     for _, run in itertools.groupby(enumerate(ordered), key=lambda pair: pair[1] - pair[0]):
         span = [str(rank) for _, rank in run]
         parts += [f"{span[0]}–{span[-1]}"] if len(span) > 2 else span
@@ -136,7 +141,8 @@ def _straggler(strides: list[Stride], found: list[Finding]) -> Finding | None:
     if step - worst.step < (worst.starved - starved) / 2:
         return None
     slow = [each for each in slow if each.starved > worst.starved * 0.6]
-    who, rest = name_ranks(each.rank for each in slow), name_ranks(each.rank for each in others)
+    who = name_ranks(each.rank for each in slow)
+    rest = name_ranks(each.rank for each in others)
     summary = (
         f"The loader of {who} holds the other ranks up. "
         f"Rank {worst.rank} waits for data {worst.starved / worst.cycle:.0%} of the time."
@@ -187,7 +193,8 @@ def _held_per_rank(
     node: NodeFolder, loader: int, held: dict[str, dict[int, float]], each: float, cost: float
 ) -> Finding:
     paths = [path for path, sizes in held.items() if min(sizes.values()) >= each / 8] or list(held)
-    ranks, limit = sorted(held[paths[0]]), node.latest.get("limit", {}).get("bytes")
+    ranks = sorted(held[paths[0]])
+    limit = node.latest.get("limit", {}).get("bytes")
     names = words.listing([f"`{path}`" for path in paths])
     summary = (
         f"Each of the {len(ranks)} ranks on {node.name} holds its own {names}, "

@@ -54,7 +54,8 @@ def judge(
 
     Each rule runs inside `guard()`, so that one that fails need not silence the others.
     """
-    probes, drivers = [], []
+    probes = []
+    drivers = []
     for rule in RULES:
         with guard():
             for said in rule(evidence):
@@ -72,7 +73,8 @@ def judge(
 
 
 def _take(evidence: Evidence, verdict: Verdict) -> None:
-    before, found = evidence.standing.get(verdict.subject), verdict.finding
+    before = evidence.standing.get(verdict.subject)
+    found = verdict.finding
     if found is not None and found.severity == "critical":
         evidence.critical_at[verdict.subject] = evidence.now
     if found is None:

@@ -51,7 +51,8 @@ def trend(points: Sequence[Point], least: float) -> Trend:
     points = [point for point in points if 1 <= point[1] < points[-1][1] and math.isfinite(point[2])]
     if len(points) < 2 or points[-1][1] <= points[0][1]:
         return Trend()
-    first, last = points[0], points[-1]
+    first = points[0]
+    last = points[-1]
     # Recent parts first: they give today's rate, without the warm-up.
     beginnings = [last[1] - share * (last[1] - first[1]) for share in (0.5, 0.75, 1.0, 0.25)]
     if last[0] - first[0] > 4 * RECENT_SECONDS:  # a leak may set in after days
@@ -71,7 +72,8 @@ def trend(points: Sequence[Point], least: float) -> Trend:
 
 
 def _steady(points: Sequence[Point]) -> Trend | None:
-    first, last = points[0], points[-1]
+    first = points[0]
+    last = points[-1]
     seconds, batches, grown = (now - then for now, then in zip(last, first, strict=True))
     if len(points) < _FEWEST_POINTS or seconds < SHORTEST_SECONDS or batches < 4:
         return None

@@ -8,7 +8,8 @@ from torch.utils.data import DataLoader, Dataset
 
 class Tiles(Dataset[torch.Tensor]):
     def __init__(self, count: int = 20_000, missing: int = 4321) -> None:
-        self.count, self.missing = count, missing
+        self.count = count
+        self.missing = missing
 
     def __len__(self) -> int:
         return self.count

@@ -59,7 +59,8 @@ def unshare(positions: Mapping[int, Position]) -> list[str]:
         try:
             if os.fstat(descriptor).st_ino != position.inode:
                 continue
-            flags, inheritable = fcntl.fcntl(descriptor, fcntl.F_GETFL), os.get_inheritable(descriptor)
+            flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+            inheritable = os.get_inheritable(descriptor)
         except OSError:
             continue
         try:

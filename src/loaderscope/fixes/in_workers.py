@@ -88,7 +88,8 @@ def require_carrier(target: Target) -> None:
 
 def attach(target: Target, name: str, task: Task) -> Tasks:
     """Have each worker run `task`."""
-    dataset, loader = target.dataset, target.loader
+    dataset = target.dataset
+    loader = target.loader
     if loader is None or (hasattr(dataset, "__dict__") and not _pickles_itself(dataset)):
         tasks = vars(dataset).get(ATTRIBUTE)
         if not isinstance(tasks, Tasks):

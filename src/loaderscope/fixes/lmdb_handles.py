@@ -35,7 +35,8 @@ def kind_of(value: object) -> str | None:
 
 def recipe(value: Any, environments: Iterable[Any]) -> Recipe:
     """How to open `value` again. A transaction or database does not know its environment, so that is searched for."""
-    kind, environments = kind_of(value), filter(is_open, environments)
+    kind = kind_of(value)
+    environments = filter(is_open, environments)
     if kind == "Environment":
         options = value.flags() | {"map_size": value.info()["map_size"], "max_readers": value.max_readers()}
         return Recipe(value.path(), options)

@@ -56,7 +56,8 @@ def rebuild(loader: Any, **settings: Any) -> Any:
             vars(fresh)["_initial_iter_for_state_dict"] = False
         configure(fresh, **settings)
     elif held := _wrapped(loader):
-        name, inner = held[0], rebuild(held[1], **settings)
+        name = held[0]
+        inner = rebuild(held[1], **settings)
         object.__setattr__(fresh, name, [inner, *loader.pipeline[1:]] if name == "pipeline" else inner)
     return fresh
 

@@ -6,13 +6,13 @@ import collections
 from typing import Any
 
 from loaderscope.census import inspection, usage
-from loaderscope.fixes import containers, heap, parts, stand_ins
+from loaderscope.fixes import containers, heap, stand_ins
 from loaderscope.fixes.base import Change, Fix, NotApplicable
 from loaderscope.fixes.containers import Container
 from loaderscope.fixes.references import References
 from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError, UsageError
-from loaderscope.packed import encoding, key_index
+from loaderscope.packed import encoding, key_index, parts
 from loaderscope.packed.segment import SegmentWriter
 
 _SAMPLE = 16
@@ -75,7 +75,8 @@ class PackLists(Fix):
 
     def _obstacle(self, container: Container) -> str | None:
         """Why the container cannot be packed, even when it is named."""
-        place, value = container.place, container.place.value
+        place = container.place
+        value = container.place.value
         if type(value) not in stand_ins.PACKABLE:
             return f"a {type(value).__name__} has behaviour that a packed container lacks"
         if place.link == "root":

@@ -75,7 +75,8 @@ def _tuple_holds(place: Place, value: object) -> bool:
 
 
 def put(place: Place, new: object) -> None:
-    parent, key = place.parent, place.key
+    parent = place.parent
+    key = place.key
     if place.link == "cell":
         parent.cell_contents = new
     elif place.link in ("item", "global"):

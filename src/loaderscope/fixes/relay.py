@@ -26,7 +26,11 @@ from loaderscope.model.records import TICKET
 
 _WORKER_LOOP = ("torch.utils.data._utils.worker", "_worker_loop")
 # Where these are among the worker loop's arguments.
-_DATASET, _TASKS, _RESULTS, _DONE, _COLLATE = 1, 2, 3, 4, 6
+_DATASET = 1
+_TASKS = 2
+_RESULTS = 3
+_DONE = 4
+_COLLATE = 6
 _PAUSE = 0.05
 _NOTHING = object()
 
@@ -145,7 +149,10 @@ class _Relay:
     """Stands in for the worker's Process. Whatever is not defined here is that of the current one."""
 
     def __init__(self, context: Any, target: Any, args: tuple[Any, ...], policy: Policy) -> None:
-        self._context, self._target, self._args, self._policy = context, target, args, policy
+        self._context = context
+        self._target = target
+        self._args = args
+        self._policy = policy
         # By the time a successor starts, the ticket may be another loader's.
         inherited = multiprocessing.current_process()._config  # type: ignore[attr-defined]
         self._ticket = {TICKET: inherited[TICKET]} if TICKET in inherited else {}
@@ -176,7 +183,8 @@ class _Relay:
         with successor:
             process.start()
         self._legs.append(_Leg(process, released, state))
-        self._sent, self._first_size = 0, None
+        self._sent = 0
+        self._first_size = None
 
     def _put(self, task: Any) -> None:
         tasks = self._args[_TASKS]

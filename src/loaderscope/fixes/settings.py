@@ -27,7 +27,8 @@ class _Setting(Fix):
             raise NotApplicable(f"This loader already has {self.setting}={self.wanted()!r}.")
 
     def apply(self) -> Change:
-        before, written = self.current(), f"{self.setting}={self.wanted()!r}"
+        before = self.current()
+        written = f"{self.setting}={self.wanted()!r}"
         configure(self.target.loader, **{self.setting: self.wanted()})
         return Change([f"Set {written} (it was {before!r})."], by_hand=[f"DataLoader(..., {written})"])
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy
 
 from loaderscope.census.walker import Place
-from loaderscope.fixes import heap, parts, shared_arrays
+from loaderscope.fixes import heap, shared_arrays
 from loaderscope.fixes.base import Change, Fix, NotApplicable
 from loaderscope.fixes.references import References
 from loaderscope.model import words
+from loaderscope.packed import parts
 
 
 class ShareArrays(Fix):

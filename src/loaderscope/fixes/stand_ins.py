@@ -25,10 +25,10 @@ import numpy
 
 from loaderscope.census import inspection
 from loaderscope.census.walker import walk
-from loaderscope.fixes import parts, starting
+from loaderscope.fixes import starting
 from loaderscope.fixes.base import warn
 from loaderscope.model.errors import LoaderscopeError
-from loaderscope.packed import encoding, key_index
+from loaderscope.packed import encoding, key_index, parts
 from loaderscope.packed.containers import PackedDict, PackedList, open_list
 from loaderscope.packed.encoding import Layout, Storage
 from loaderscope.packed.loans import Loans

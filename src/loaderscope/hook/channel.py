@@ -39,14 +39,16 @@ def connect(folder: str) -> None:
     global on, spool, _pipe
     # Opened for reading too, so that a write never raises SIGPIPE.
     _pipe = OwnFile(f"{folder}/{records.SPOOL_PIPE}", os.O_RDWR | os.O_NONBLOCK)
-    on, spool = True, folder
+    on = True
+    spool = folder
     start_afresh()
 
 
 def disconnect() -> None:
     global on, spool
     if spool:
-        on, spool = False, ""
+        on = False
+        spool = ""
         _pipe.close()
 
 
@@ -85,7 +87,8 @@ def _send_or_drop(kind: int, body: bytes) -> None:
     if (_backlog and not flush()) or not _write(records.FRAME_HEAD.pack(kind, len(body), pid) + body):
         _dropped += 1
     elif _dropped:
-        lost, _dropped = _dropped, 0
+        lost = _dropped
+        _dropped = 0
         send("dropped", frames=lost)
 
 

@@ -11,7 +11,8 @@ class OwnFile:
     """A file of ours whose descriptor is checked before each use, and opened again if it was taken away."""
 
     def __init__(self, path: str, flags: int) -> None:
-        self.path, self._flags = path, flags
+        self.path = path
+        self._flags = flags
         self._open()
 
     def _open(self) -> None:
@@ -24,7 +25,9 @@ class OwnFile:
         for low in taken:
             posix.close(low)
         status = posix.fstat(descriptor)
-        self._descriptor, self._inode, self._device = descriptor, status.st_ino, status.st_dev
+        self._descriptor = descriptor
+        self._inode = status.st_ino
+        self._device = status.st_dev
 
     def is_open(self) -> bool:
         try:

@@ -14,7 +14,8 @@ from loaderscope.hook.guard import guarded
 from loaderscope.linux.unpatched import posix, time
 
 _SECONDS = 0.1
-_MOST_STREAMED, _MOST_INDEXED = 4096, 64
+_MOST_STREAMED = 4096
+_MOST_INDEXED = 64
 _WINDOW = 32 * 1024
 _MOST_PARTS = 256
 
@@ -23,7 +24,8 @@ class Digester:
     def __init__(self, fetcher: Any) -> None:
         self._batched = fetcher.auto_collation
         self._left = _MOST_STREAMED if hasattr(fetcher, "dataset_iter") else _MOST_INDEXED
-        self._seconds, self._is_first = _SECONDS, True
+        self._seconds = _SECONDS
+        self._is_first = True
 
     @guarded
     def take(self, samples: Any) -> None:
@@ -40,7 +42,8 @@ class Digester:
             if time.thread_time() > deadline:
                 break
         self._left -= len(found)
-        files, self._is_first = _open_files() if self._is_first else [], False
+        files = _open_files() if self._is_first else []
+        self._is_first = False
         channel.send("digests", digests=found, files=files)
         self._seconds = deadline - time.thread_time()
 
@@ -58,7 +61,8 @@ def _open_files() -> list[int]:
 
 def digest(sample: Any) -> int | None:
     """None when some part cannot be read without running the user's code."""
-    checksum, pending = 0, [sample]
+    checksum = 0
+    pending = [sample]
     for _ in range(_MOST_PARTS):
         if not pending:
             break

@@ -25,7 +25,8 @@ class Timer:
     """Stands in for the fetcher's `collate_fn`, and holds the last fetch's times."""
 
     def __init__(self, fetcher: Any, digester: digests.Digester | None) -> None:
-        self.collate_fn, self._digester = fetcher.collate_fn, digester
+        self.collate_fn = fetcher.collate_fn
+        self._digester = digester
         self.fetch = self.collate = GAP
         self.reported_start = False
         self._position = 0
@@ -61,7 +62,8 @@ def whole_indices(indices: Any, most: int) -> list[int]:
 
 def forget() -> None:
     global current, wants_digests
-    current, wants_digests = None, False
+    current = None
+    wants_digests = False
     fetchers.clear()
 
 
@@ -80,7 +82,8 @@ def time_fetches(fetcher: Any) -> None:
 def _timed(base: Any) -> type:
     def fetch(self: Any, possibly_batched_index: Any) -> Any:
         global current
-        timer, started = self.timer, time.monotonic()
+        timer = self.timer
+        started = time.monotonic()
         current = (started, possibly_batched_index)
         timer.reported_start = guard.is_worker or not timer.fetch < _HOT_LOOP_SECONDS
         if timer.reported_start:

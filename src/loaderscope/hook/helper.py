@@ -69,7 +69,8 @@ def stop() -> None:
     """Waits briefly for our threads: one caught inside native code as Python shuts down could abort the job."""
     global _pipe
     if _pipe is not None:
-        pipe, _pipe = _pipe, None
+        pipe = _pipe
+        _pipe = None
         stopping.set()
         with suppress(OSError):
             posix.write(pipe.fileno(), b"\n")
@@ -127,7 +128,8 @@ def _answer(line: bytes) -> None:
     ticket = None
     try:
         request = _from_json(line.decode())
-        ticket, name = request["ticket"], request["action"]
+        ticket = request["ticket"]
+        name = request["action"]
         if not name.isidentifier():
             raise LoaderscopeError(f"{name!r} is not a request. Use the same loaderscope version as the job.")
         reply = import_safely(f"loaderscope.hook.actions.{name}").answer(**request["arguments"])

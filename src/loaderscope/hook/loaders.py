@@ -21,7 +21,8 @@ class Recipe:
     """In `for batch in DataLoader(...)` the loader is freed at once. Its iterator keeps this, to make its twin."""
 
     def __init__(self, loader: Any) -> None:
-        self._type, self._attributes = type(loader), vars(loader) | {"_iterator": None}
+        self._type = type(loader)
+        self._attributes = vars(loader) | {"_iterator": None}
 
     def build(self) -> Any:
         loader = object.__new__(self._type)
@@ -85,7 +86,8 @@ def by_number(number: int) -> Any:
     """The live loader with this number in this process, or None."""
     for _, known in list(_known.values()):
         if known.number == number:
-            loader, recipe = known.loader(), known.recipe() if known.recipe else None
+            loader = known.loader()
+            recipe = known.recipe() if known.recipe else None
             return recipe.build() if loader is None and recipe is not None else loader
     return None
 

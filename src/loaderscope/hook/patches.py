@@ -64,7 +64,8 @@ def uninstall() -> None:
 
 
 def _wrap(owner: type, name: str, wrapper: Callable[[Any], Any]) -> None:
-    stored, function = vars(owner)[name], getattr(owner, name)
+    stored = vars(owner)[name]
+    function = getattr(owner, name)
     ours: Any = functools.wraps(function)(wrapper(function))
     ours = staticmethod(ours) if isinstance(stored, staticmethod) else ours
     setattr(owner, name, ours)

@@ -42,7 +42,9 @@ def disarm() -> None:
         faulthandler.disable()
     if _file is not None:
         _file.close()
-    _file, _signal, _catches_crashes = None, None, False
+    _file = None
+    _signal = None
+    _catches_crashes = False
 
 
 def _take_over_from_jupyter() -> None:

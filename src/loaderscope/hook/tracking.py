@@ -58,7 +58,8 @@ def _stop() -> None:
     global _tracker
     with _switching:
         if _tracker is not None:
-            tracker, _tracker = _tracker, None
+            tracker = _tracker
+            _tracker = None
             tracker.__exit__(None, None, None)
 
 

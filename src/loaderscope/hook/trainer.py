@@ -53,7 +53,9 @@ class Iteration:
 
     def announce(self, iterator: Any, new_workers: bool) -> None:
         self.workers = list(getattr(iterator, "_workers", ()))
-        self.announced, self.waiting_since, self._returned = True, None, GAP
+        self.announced = True
+        self.waiting_since = None
+        self._returned = GAP
         if new_workers and self.workers:
             exits.follow(self.workers)
             # A thread that poses as a process, as in MONAI, has a made-up pid and no `_popen`.
@@ -81,12 +83,15 @@ class Iteration:
 
     def received(self, iterator: Any) -> None:
         try:
-            now, asked, self.waiting_since = time.monotonic(), self.waiting_since, None
+            now = time.monotonic()
+            asked = self.waiting_since
+            self.waiting_since = None
             if asked is None:
                 return
             timer = None if self.workers else getattr(iterator.__dict__.get("_dataset_fetcher"), "timer", None)
             fetch, collate = (timer.fetch, timer.collate) if timer else (GAP, GAP)
-            step, self._returned = asked - self._returned, now
+            step = asked - self._returned
+            self._returned = now
             record = _pack_batch(self.number, self._worker, asked, now - asked, step, fetch, collate)
             # Until this arrives, the collector takes a fetch whose start it has heard of to be still under way.
             channel.send_batch(record, now, not (timer and timer.reported_start))
@@ -131,7 +136,8 @@ def _begin(iterator: Any, loader: Any, known: loaders.Known) -> None:
         _say_hello()
     exits.report()
     description = loaders.describe(loader, iterator, known)
-    changed, known.description = description != known.description, description
+    changed = description != known.description
+    known.description = description
     if changed:
         channel.send("loader", loader=known.number, **description)
     if description["num_workers"] or getattr(iterator, "_world_size", 1) > 1:
@@ -166,7 +172,8 @@ def restart(iterator: Any, loader: Any) -> None:
 def _take_census(loader: Any, known: loaders.Known, force: bool) -> None:
     """Before the fork, where touching the objects copies nothing. All of them share a small budget of time."""
     global _census_spent
-    now, started = time.monotonic(), time.thread_time()
+    now = time.monotonic()
+    started = time.thread_time()
     if (force or now - known.surveyed_at > 60) and _census_spent < 0.5 + _CENSUS_SHARE * (now - _began):
         known.surveyed_at = now
         found = survey(loader_roots(loader), seconds=_CENSUS_SECONDS, entries=256, most=20_000, growth=False)

@@ -20,10 +20,6 @@ from loaderscope.store.spool import Spool
 _WRITE_PATIENCE = 2.0
 
 
-def status_of(code: int) -> str:
-    return "killed" if code < 0 else "failed" if code else "finished"
-
-
 class Recording:
     """Make one before the job starts, so that the hook finds its spool. Then `start` it with the job's pid."""
 
@@ -91,7 +87,7 @@ class Recording:
 
     def _record_exit(self, code: int) -> None:
         """In a child, since a thread that is stuck on a stalled file system would keep this process from ending."""
-        verdict = {"kind": "end", "time": time.time(), "status": status_of(code), "code": code}
+        verdict = {"kind": "end", "time": time.time(), "status": records.status_of(code), "code": code}
         if (writer := os.fork()) == 0:
             try:
                 os.closerange(0, 1024)  # whoever reads the job's output must not wait for it either

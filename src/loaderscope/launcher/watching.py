@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from loaderscope.collector import opening
 from loaderscope.collector.recorder import disk_cap
 from loaderscope.hook import channel, guard, patches, trainer
 from loaderscope.hook.site import _loaderscope_boot
+from loaderscope.launcher import opening
 from loaderscope.launcher.recording import Recording
 from loaderscope.linux.interruptions import is_from_handler
 from loaderscope.linux.stderr import say

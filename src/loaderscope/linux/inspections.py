@@ -14,10 +14,12 @@ from typing import Any
 
 from loaderscope.linux import procfs, shared_memory
 
-_PRESENT, _EXCLUSIVE = 1 << 63, 1 << 56
+_PRESENT = 1 << 63
+_EXCLUSIVE = 1 << 56
 _NOT_DATA = re.compile(r"\.so(\.|$)|\.pyc$|^/(proc|sys|dev)/|^[^/]")
 _MOST_FILES = 16
-_CACHE_WINDOWS, _WINDOW_PAGES = 64, 256
+_CACHE_WINDOWS = 64
+_WINDOW_PAGES = 256
 
 
 def copied_shares(pid: int, holders: Sequence[dict[str, Any]]) -> dict[str, float]:
@@ -42,7 +44,8 @@ def files_of(pid: int) -> dict[str, Any]:
     found: dict[str, dict[str, Any]] = {}
     for descriptor, path in list(paths.items())[:2048]:
         if _is_data(path) and path not in found:
-            status, place = procfs.descriptor_status(pid, descriptor), procfs.position(pid, descriptor)
+            status = procfs.descriptor_status(pid, descriptor)
+            place = procfs.position(pid, descriptor)
             if status and place and stat.S_ISREG(status.st_mode) and place[1] & os.O_ACCMODE != os.O_WRONLY:
                 found[path] = {"path": path, "size": status.st_size, "mapped": 0, "open": True}
     for mapping in procfs.mappings(pid):
@@ -74,14 +77,13 @@ def cached_bytes(path: str) -> int | None:
             # The kernel calls every page cached when asked about a file that the caller could not write.
             if os.fstat(file.fileno()).st_uid != os.geteuid() and not os.access(path, os.W_OK):
                 return None
-            address, pages = ctypes.addressof(ctypes.c_char.from_buffer(mapped)), -(-len(mapped) // procfs.PAGE)
+            address = ctypes.addressof(ctypes.c_char.from_buffer(mapped))
+            pages = -(-len(mapped) // procfs.PAGE)
             states = b""
             for first in range(0, pages, max(_WINDOW_PAGES, pages // _CACHE_WINDOWS)):
                 window = ctypes.create_string_buffer(min(_WINDOW_PAGES, pages - first))
-                start, length = (
-                    ctypes.c_void_p(address + first * procfs.PAGE),
-                    ctypes.c_size_t(len(window) * procfs.PAGE),
-                )
+                start = ctypes.c_void_p(address + first * procfs.PAGE)
+                length = ctypes.c_size_t(len(window) * procfs.PAGE)
                 if ctypes.CDLL(None).mincore(start, length, window):
                     return None
                 states += window.raw

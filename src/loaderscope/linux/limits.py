@@ -53,7 +53,8 @@ class Allowance:
         for line in self._text(f"{self.proc}/self/mountinfo").splitlines() if paths else ():
             mount, _, described = line.partition(" - ")
             root, point = mount.split()[3:5]
-            kind, options = described.split()[0], described.split()[-1].split(",")
+            kind = described.split()[0]
+            options = described.split()[-1].split(",")
             if (kind == "cgroup" and controller in options) if v1 else kind == "cgroup2":
                 inside = Path(paths[0]).relative_to(root) if Path(paths[0]).is_relative_to(root) else Path()
                 return [Path(point, folder) for folder in (inside, *inside.parents) if ".." not in folder.parts]

@@ -16,9 +16,12 @@ def counters(pid: int) -> Counters:
         raise Gone from None
     if found["status"] == psutil.STATUS_ZOMBIE:
         raise Gone
-    times, memory = found["cpu_times"], found["memory_info"]
-    cpu, rss = times.user + times.system if times else GAP, memory.rss if memory else GAP
-    threads, descriptors = found["num_threads"] or GAP, found["num_fds"] or GAP
+    times = found["cpu_times"]
+    memory = found["memory_info"]
+    cpu = times.user + times.system if times else GAP
+    rss = memory.rss if memory else GAP
+    threads = found["num_threads"] or GAP
+    descriptors = found["num_fds"] or GAP
     return Counters(found["create_time"], found["ppid"], cpu, threads, rss, descriptors=descriptors)
 
 

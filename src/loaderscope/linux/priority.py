@@ -8,7 +8,8 @@ import time
 from pathlib import Path
 
 # The kernel takes one unprivileged change of an autogroup in each tenth of a second, from the whole machine.
-_ATTEMPTS, _PAUSE = 10, 0.11
+_ATTEMPTS = 10
+_PAUSE = 0.11
 
 
 def lower(niceness: int) -> None:

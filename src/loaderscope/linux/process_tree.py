@@ -10,7 +10,9 @@ import time
 
 from loaderscope.linux import identity, priority, procfs
 
-_SET_NAME, _GET_NAME, _SET_CHILD_SUBREAPER = 15, 16, 36
+_SET_NAME = 15
+_GET_NAME = 16
+_SET_CHILD_SUBREAPER = 36
 _NICENESS = 10
 _KILL_PATIENCE = 10.0
 
@@ -22,7 +24,8 @@ def adopt_orphans() -> None:
 
 def rename_thread(name: bytes) -> bytes:
     """Returns its earlier name. A fork has the name of the thread that made it."""
-    libc, earlier = ctypes.CDLL(None), ctypes.create_string_buffer(16)
+    libc = ctypes.CDLL(None)
+    earlier = ctypes.create_string_buffer(16)
     libc.prctl(_GET_NAME, earlier, 0, 0, 0)
     libc.prctl(_SET_NAME, name, 0, 0, 0)
     return earlier.value

@@ -19,7 +19,8 @@ _MAPPING = re.compile(
     rb"(?:[^\n]*\n)*?Private_Dirty: +(\d+) kB\n(?:[^\n]*\n)*?Anonymous: +(\d+)",
     re.MULTILINE,
 )
-_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 1 << 3  # Linux 6.15 and newer
+_PIDFD_GET_INFO = 0xC040FF0B
+_PIDFD_INFO_EXIT = 1 << 3  # Linux 6.15 and newer
 
 
 class Gone(Exception):
@@ -97,8 +98,11 @@ def counters(pid: int) -> Counters:
     io = read(f"/proc/{pid}/io").split()
     rss, anonymous, cache, shared = (status.get(name, GAP) for name in (b"VmRSS", b"RssAnon", b"RssFile", b"RssShmem"))
     disk_read, all_read = (float(io[9]), float(io[1])) if len(io) > 9 else (GAP, GAP)
-    start, cpu, threads = float(fields[19]), (int(fields[11]) + int(fields[12])) / _TICK, int(fields[17])
-    parent, descriptors = int(fields[1]), _descriptor_count(pid)
+    start = float(fields[19])
+    cpu = (int(fields[11]) + int(fields[12])) / _TICK
+    threads = int(fields[17])
+    parent = int(fields[1])
+    descriptors = _descriptor_count(pid)
     return Counters(start, parent, cpu, threads, rss, anonymous, cache, shared, disk_read, all_read, descriptors)
 
 
@@ -116,7 +120,8 @@ def kilobyte_fields(text: bytes) -> dict[bytes, int]:
 def detail(pid: int) -> Detail | None:
     rollup = kilobyte_fields(read(f"/proc/{pid}/smaps_rollup"))
     if b"Pss_Anon" in rollup:
-        anonymous, private = rollup[b"Anonymous"], min(rollup[b"Private_Dirty"], rollup[b"Pss_Anon"])
+        anonymous = rollup[b"Anonymous"]
+        private = min(rollup[b"Private_Dirty"], rollup[b"Pss_Anon"])
         # Dirty pages of files and shared memory count as Private_Dirty too, while only one process maps them.
         distortion = rollup[b"Private_Dirty"] + rollup[b"Shared_Dirty"] - anonymous
         if distortion > max(2**21, private / 50) and (found := mappings(pid)):

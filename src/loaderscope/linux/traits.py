@@ -40,7 +40,8 @@ def link(pid: int, name: str) -> str | None:
 
 def interpreter(pid: int) -> str | None:
     """The path that it was started by. The kernel resolves links, which leads out of a virtual environment."""
-    resolved, typed = link(pid, "exe"), command(pid)[0]
+    resolved = link(pid, "exe")
+    typed = command(pid)[0]
     folders = [""] if os.sep in typed else procfs.environment(pid).get("PATH", "").split(os.pathsep)
     paths = (os.path.abspath(os.path.join(link(pid, "cwd") or "", folder, typed)) for folder in folders)
     return next((path for path in paths if os.path.realpath(path) == resolved), resolved)
@@ -65,7 +66,8 @@ def is_worker(pid: int) -> bool:
     above = status(int(own.get("PPid", 0)))
     if own.get("Name") == _WORKER_NAME:
         return above.get("Name") != _WORKER_NAME
-    caught, caught_above = _caught(own), _caught(above)
+    caught = _caught(own)
+    caught_above = _caught(above)
     # faulthandler catches three of them and SIGILL, and any fork inherits them, so that alone proves nothing.
     is_own_doing = caught_above & _WORKER_SIGNALS != _WORKER_SIGNALS and (
         signal.SIGILL not in caught or signal.SIGILL in caught_above

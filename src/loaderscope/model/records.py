@@ -18,6 +18,12 @@ BLIND_SPOTS = ("collector", "hook", "messages", "processes", "total", "probes", 
 """The gaps behind which a fault could hide. A run that has one never says that nothing was wrong."""
 
 
+def status_of(code: int) -> str:
+    if code < 0:
+        return "killed"
+    return "failed" if code else "finished"
+
+
 class ProcessRow(NamedTuple):
     time: float
     process: int
@@ -109,7 +115,11 @@ class Table:
     """A stream of fixed-width rows. `folds` says how a summary merges a column; the default keeps its peak."""
 
     def __init__(self, name: str, row: Any, codes: str, key: str | None, folds: dict[str, str] | None) -> None:
-        self.name, self.row, self.codes, self.key, self.folds = name, row, codes, key, folds
+        self.name = name
+        self.row = row
+        self.codes = codes
+        self.key = key
+        self.folds = folds
         self.layout = struct.Struct("<" + codes)
 
 

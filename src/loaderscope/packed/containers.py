@@ -36,7 +36,10 @@ class PackedList(Sequence[_Item]):
         self._open(Storage(writer.seal()), layout, tuple if isinstance(items, tuple) else list)
 
     def _open(self, storage: Storage, layout: Layout, plain: Any) -> None:
-        self._storage, self._layout, self._plain, self._data = storage, layout, plain, storage.data
+        self._storage = storage
+        self._layout = layout
+        self._plain = plain
+        self._data = storage.data
         numbers = storage.numbers(layout)
         self._decode: Any = encoding.decoder(layout)
         # Either `_items` can be indexed as it is, or it is None and items are decoded between their offsets.
@@ -154,10 +157,12 @@ class PackedDict(Mapping[_Key, _Item]):
         self._open(Storage(writer.seal()), layouts)
 
     def _open(self, storage: Storage, layouts: tuple[Layout, ...]) -> None:
-        self._storage, self._layouts = storage, layouts
+        self._storage = storage
+        self._layouts = layouts
         self._keys: PackedList[_Key] = open_list(PackedList, storage, layouts[0], list)
         self._values: PackedList[_Item] = open_list(PackedList, storage, layouts[1], list)
-        self._positions, self._bucket_starts = storage.numbers(layouts[2]), storage.numbers(layouts[3])
+        self._positions = storage.numbers(layouts[2])
+        self._bucket_starts = storage.numbers(layouts[3])
 
     def _find(self, key: object) -> int | None:
         own_hash = hash(key)

@@ -14,8 +14,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple, Protocol
 
-from loaderscope.fixes import parts
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.packed import parts
 from loaderscope.packed.segment import Segment, SegmentWriter
 
 _CHUNK = 2048
@@ -104,7 +104,8 @@ def write(writer: SegmentWriter, items: Items, found: Survey) -> Layout:
             writer.write(bytes(chunk) if kind is bool else array.array(_NUMBER_FORMATS[kind], chunk))
         return Layout("numbers", len(items), start, _NUMBER_FORMATS[kind])
     if kind is not None and _is_numpy_number(kind):
-        numpy, start = sys.modules["numpy"], writer.align()
+        numpy = sys.modules["numpy"]
+        start = writer.align()
         for chunk in _chunks(items):
             writer.write(numpy.array(chunk, kind).tobytes())
         return Layout("numpy", len(items), start, numpy.dtype(kind).char)
@@ -112,7 +113,8 @@ def write(writer: SegmentWriter, items: Items, found: Survey) -> Layout:
 
 
 def _write_encoded(writer: SegmentWriter, items: Items, kind: type | None, found: Survey) -> Layout:
-    offsets, encodings = array.array("q", [writer.size]), set()
+    offsets = array.array("q", [writer.size])
+    encodings = set()
     kept = numbered(found.kept)
     for number, chunk in enumerate(_chunks(items)):
         if number in found.chunks:

@@ -7,10 +7,9 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from loaderscope.fixes import parts
 from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError
-from loaderscope.packed import encoding
+from loaderscope.packed import encoding, parts
 
 _MOST_IDLE = 256
 _MOST_IDLE_BYTES = words.MIB

@@ -14,7 +14,8 @@ from loaderscope.model.errors import LoaderscopeError
 
 _ALIGNMENT = 64
 # Spelled out, because builds of Python for old glibc, such as conda's, lack these names.
-_ADD_SEALS, _SEAL_SHRINK_GROW_WRITE = 1033, 0b1110
+_ADD_SEALS = 1033
+_SEAL_SHRINK_GROW_WRITE = 0b1110
 
 
 def is_spawning() -> bool:

@@ -11,7 +11,8 @@ from loaderscope.render.scope import Seat
 from loaderscope.store.tables import Rows
 
 Values = npt.NDArray[Any]
-_SILENCE_SECONDS, _SILENCE_RATIO = 10, 8
+_SILENCE_SECONDS = 10
+_SILENCE_RATIO = 8
 
 
 class Bins:
@@ -65,9 +66,12 @@ class SeatGrid:
 
     def __init__(self, rows: Rows, seats: list[Seat], seconds_per_point: float) -> None:
         seat = _seat_of_each(rows["process"], seats)
-        self._rows, self._kept = rows, np.flatnonzero(seat >= 0)
+        self._rows = rows
+        self._kept = np.flatnonzero(seat >= 0)
         bins = Bins(self.column("time"), seconds_per_point)
-        self.seats, self.time, self._silent = seats, bins.time, bins.silent
+        self.seats = seats
+        self.time = bins.time
+        self._silent = bins.silent
         self._shape = (len(seats), len(bins.time))
         self._cells = seat[self._kept] * len(bins.time) + bins.of_row
         self._holder = np.full(self._shape, -1)

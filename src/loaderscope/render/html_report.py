@@ -53,7 +53,8 @@ def html_report(run: RunFolder) -> str:
 
 def _sections(first: Scope) -> list[Markup]:
     """The loader that matters most, then the others of its rank without the plots that they share with it."""
-    node, rank = first.node, (first.settings or {}).get("rank")
+    node = first.node
+    rank = (first.settings or {}).get("rank")
     others = [key for key, loader in node.loaders.items() if loader["rank"] == rank and key != first.loader]
     rest = [_section(Scope(node, key), ("total", "gpu", "gpu_memory")) for key in others[: _MOST_LOADERS - 1]]
     return [_section(first, ()), *rest]

@@ -51,7 +51,8 @@ def marks(scope: Scope, seats: list[Seat], start: float, end: float) -> Marks:
     for event in scope.node.events:
         if event["kind"] in KINDS and start <= event["time"] <= end and (mark := _mark(scope, event)):
             found[mark.kind].append(mark)
-    restarts, times = found["restart"], np.concatenate([[], *(seat.restarts for seat in seats)])
+    restarts = found["restart"]
+    times = np.concatenate([[], *(seat.restarts for seat in seats)])
     for time in np.sort(times[(start <= times) & (times <= end)]).tolist():
         if not restarts or time > restarts[-1].time + _SAME_MOMENT:
             restarts.append(Mark("restart", time, "Workers restarted"))

@@ -18,9 +18,15 @@ _LIMIT_IN_SIGHT = 3
 
 
 def workers(scope: Scope, grid: SeatGrid) -> dict[str, Picture]:
-    values, title, hint, note = grid.peak("private"), "Private memory", glossary.PRIVATE, ""
+    values = grid.peak("private")
+    title = "Private memory"
+    hint = glossary.PRIVATE
+    note = ""
     if not is_measured(values) and "memory detail" in scope.node.gaps:
-        values, title, hint, note = grid.peak("rss"), "RSS", glossary.RSS, scope.node.gaps["memory detail"]
+        values = grid.peak("rss")
+        title = "RSS"
+        hint = glossary.RSS
+        note = scope.node.gaps["memory detail"]
     numbered = [index for index, seat in enumerate(grid.seats) if seat.worker is not None]
     is_crowd = len(numbered) > MOST_LINES and is_measured(values[numbered])
     drawn = _worst(scope, grid, values, numbered) if is_crowd else numbered
@@ -45,7 +51,8 @@ def workers(scope: Scope, grid: SeatGrid) -> dict[str, Picture]:
     if not is_crowd:
         return {"workers": Picture(title, hint, "bytes", grid.time, lines, note=note)}
     crowd = values[numbered]
-    ordered, counted = np.sort(crowd, axis=0), np.count_nonzero(~np.isnan(crowd), axis=0)
+    ordered = np.sort(crowd, axis=0)
+    counted = np.count_nonzero(~np.isnan(crowd), axis=0)
     middle = np.take_along_axis(ordered, counted[None] // 2, 0)[0]
     lines.insert(len(drawn), Line("median", "Half of the workers hold more than this.", palette.GREY, middle))
     band = (ordered[0], np.fmax.reduce(crowd, axis=0))
@@ -64,7 +71,8 @@ def _worst(scope: Scope, grid: SeatGrid, values: Values, numbered: list[int]) ->
 
 
 def _heat(grid: SeatGrid, values: Values, numbered: list[int]) -> Heat:
-    start, end = float(grid.time[0]), float(grid.time[-1])
+    start = float(grid.time[0])
+    end = float(grid.time[-1])
     columns = np.searchsorted(grid.time, np.linspace(start, end, _HEAT_COLUMNS)).clip(max=len(grid.time) - 1)
     return Heat(values[numbered][:, columns].astype(np.float32), start, end)
 

@@ -50,7 +50,8 @@ class Board:
     def show(self, scene: Scene) -> None:
         self.time.update(start=scene.start * 1000, end=scene.end * 1000)
         if scene.marks.shown != self._marked:
-            self._marked, self.marks.data = scene.marks.shown, _mark_columns(scene.marks.shown)
+            self._marked = scene.marks.shown
+            self.marks.data = _mark_columns(scene.marks.shown)
         for name, picture in scene.pictures.items():
             if not picture.is_empty:
                 if name not in self.plots:
@@ -72,7 +73,8 @@ def _mark_columns(marks: list[Mark]) -> dict[str, Any]:
 class Plot:
     def __init__(self, name: str, picture: Picture, board: Board) -> None:
         self.extent = Range1d(start=1, end=10)
-        drag, wheel = BoxZoomTool(dimensions="width"), WheelZoomTool(dimensions="width", modifiers={"ctrl": True})
+        drag = BoxZoomTool(dimensions="width")
+        wheel = WheelZoomTool(dimensions="width", modifiers={"ctrl": True})
         self.figure = plot = figure(
             name=name,
             x_range=board.time,

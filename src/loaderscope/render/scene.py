@@ -15,7 +15,8 @@ from loaderscope.store.tables import Rows
 
 ORDER = ("workers", "total", "heat", "wait", "gpu", "throughput", "step", "gpu_memory", "reads", "heap")
 POINTS = 700
-_MOST_PROCESS_ROWS, _MOST_ROWS = 120_000, 20_000
+_MOST_PROCESS_ROWS = 120_000
+_MOST_ROWS = 20_000
 _SHORTEST_LIVE_SPAN = 30
 
 
@@ -38,7 +39,8 @@ def latest(scope: Scope, seconds: float | None = None, points: int = POINTS) -> 
 
 
 def between(scope: Scope, start: float, end: float, points: int = POINTS) -> Scene:
-    step, seats = (end - start) / points, scope.seats()
+    step = (end - start) / points
+    seats = scope.seats()
     is_inside = end < whole_span(scope.node)[1]
 
     def read(table: Table, most: int = _MOST_ROWS) -> Rows:

@@ -62,14 +62,13 @@ def gpus(node: NodeFolder, rows: Rows, seconds_per_point: float) -> dict[str, Pi
     bins = Bins(rows["time"], seconds_per_point)
     names = {device["gpu"]: device["name"] for device in node.latest.get("gpus", {}).get("devices", ())}
     numbers = np.unique(rows["gpu"])[:_MOST_GPUS].tolist()
-    busy, used = [], []
+    busy = []
+    used = []
     for number in numbers:
-        own, label, name, colour = (
-            rows["gpu"] == number,
-            f"GPU {number}",
-            names.get(number, ""),
-            palette.of_worker(number),
-        )
+        own = rows["gpu"] == number
+        label = f"GPU {number}"
+        name = names.get(number, "")
+        colour = palette.of_worker(number)
         busy.append(Line(label, name, colour, bins.mean(rows["utilisation"], own), width=1.5))
         used.append(Line(label, name, colour, bins.peak(rows["memory_used"], own), width=1.5))
     note = node.gaps.get("gpu utilisation") or node.gaps.get("gpu choice", "")

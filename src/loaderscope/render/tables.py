@@ -71,7 +71,8 @@ def _state(node: NodeFolder, process: ProcessInfo, values: dict[str, float], dea
         return tag("span", f"died: {marks.ending(deaths[process.key])}", class_="badge critical")
     if process.ended is not None or node.status != "running":
         return "ended" if process.ended is not None else _DASH
-    age, index = values.get("fetch_age", math.nan), values.get("fetch_index", math.nan)
+    age = values.get("fetch_age", math.nan)
+    index = values.get("fetch_index", math.nan)
     if math.isnan(age):
         return "idle" if process.hooked and process.role == "worker" else "running"
     sample = "" if math.isnan(index) else f" sample {index:.0f}"
@@ -109,14 +110,17 @@ def rank_rows(run: RunFolder) -> list[RankRow]:
 
 def _ranks_of_node(node: NodeFolder, flagged: dict[int, Finding], status: str) -> list[RankRow]:
     now = newest_time(node)
-    totals, pace = tiles.recent(node, records.NODE, now), tiles.recent(node, records.PACE, now)
-    memory, outlook = tiles.memory(node, totals), tiles.outlook(node, totals)
+    totals = tiles.recent(node, records.NODE, now)
+    pace = tiles.recent(node, records.PACE, now)
+    memory = tiles.memory(node, totals)
+    outlook = tiles.outlook(node, totals)
     forecast = tag("span", outlook.value, class_=f"badge {outlook.tone}" if outlook.tone else None)
     rows = []
     present: list[int | None] = [*ranks_of(node)]
     for rank in present or [None]:
         keys = [key for key, loader in node.loaders.items() if loader["rank"] == rank]
-        own, scope = pace[np.isin(pace["loader"], keys)], Scope(node, keys[0] if keys else None)
+        own = pace[np.isin(pace["loader"], keys)]
+        scope = Scope(node, keys[0] if keys else None)
         finding = None if rank is None else flagged.get(rank)
         cells = [
             *(_DASH if rank is None else rank, node.name, status_badge(node.status)),

@@ -33,8 +33,10 @@ def recent(node: NodeFolder, table: Table, now: float) -> Rows:
 
 
 def tiles(scope: Scope) -> Markup:
-    node, now = scope.node, newest_time(scope.node)
-    rows, pace = recent(node, records.NODE, now), recent(node, records.PACE, now)
+    node = scope.node
+    now = newest_time(scope.node)
+    rows = recent(node, records.NODE, now)
+    pace = recent(node, records.PACE, now)
     pace = pace[pace["loader"] == scope.loader] if scope.loader is not None else pace[:0]
     shown = [
         ("Total memory" if node.status == "running" else "Peak total memory", glossary.TOTAL, memory(node, rows)),
@@ -58,7 +60,8 @@ def memory(node: NodeFolder, rows: Rows) -> Tile:
     totals = rows["total"][~np.isnan(rows["total"])]
     if not len(totals):
         return Tile(_DASH, node.gaps.get("memory detail", "not measured yet"))
-    total, limit = float(totals[-1] if node.status == "running" else totals.max()), node.latest.get("limit", {})
+    total = float(totals[-1] if node.status == "running" else totals.max())
+    limit = node.latest.get("limit", {})
     if not limit.get("bytes"):
         return Tile(words.size(total), "the limit is unknown")
     share = total / limit["bytes"]
@@ -77,7 +80,8 @@ def outlook(node: NodeFolder, rows: Rows) -> Tile:
         tone = "critical" if soonest < 1800 else "warning"
         if math.isnan(latest):
             return Tile(f"{words.duration(soonest)} or more", "it may also level off", tone)
-        early, late = words.duration(soonest), words.duration(latest)
+        early = words.duration(soonest)
+        late = words.duration(latest)
         early = early.split()[0] if early.split()[1] == late.split()[1] else early
         return Tile(late if late.split()[0] == early else f"{early}–{late}", "at this pace", tone)
     if math.isfinite(plateau):

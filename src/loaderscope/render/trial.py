@@ -15,7 +15,8 @@ from loaderscope.trials.folder import State
 from loaderscope.trials.judging import verdicts
 
 _HEIGHT = 190
-TOTAL, PER_WORKER = 1, 2
+TOTAL = 1
+PER_WORKER = 2
 """Places in a point of a variant's series."""
 
 
@@ -53,7 +54,9 @@ class Curves:
     """Against batches and not time, so that variants of different speeds line up."""
 
     def __init__(self, name: str, place: int) -> None:
-        self._place, self._x, self._y = place, Range1d(start=0, end=1), Range1d(start=0, end=1)
+        self._place = place
+        self._x = Range1d(start=0, end=1)
+        self._y = Range1d(start=0, end=1)
         self._source = ColumnDataSource({"batches": [], "bytes": [], "colour": [], "label": []}, name=f"{name} data")
         self.figure = _figure(name, "batches", self._x, self._y, "bytes")
         lines = self.figure.multi_line("batches", "bytes", color="colour", line_width=2.5, source=self._source)
@@ -76,7 +79,8 @@ class Curves:
 
 class Sweep:
     def __init__(self) -> None:
-        self._x, self._y = Range1d(start=0, end=1), Range1d(start=0, end=1)
+        self._x = Range1d(start=0, end=1)
+        self._y = Range1d(start=0, end=1)
         columns = ("bytes", "rate", "colour", "label", "marker", "size")
         self._source = ColumnDataSource({name: [] for name in columns}, name="sweep data")
         self.figure = plot = _figure("sweep", "total", self._x, self._y, "rate")
@@ -106,7 +110,8 @@ class Sweep:
         }
         if data != dict(self._source.data):
             self._source.data = data
-            least, most = min(data["bytes"], default=0), max(data["bytes"], default=1)
+            least = min(data["bytes"], default=0)
+            most = max(data["bytes"], default=1)
             most = max(most, limit) if limit and limit < 1.5 * most else most
             margin = max((most - least) / 8, most / 50)
             self._x.update(start=least - margin, end=most + margin)

@@ -14,7 +14,8 @@ from loaderscope.store.reader import RunFolder
 
 _FIRST_SENTENCE = re.compile(r"(?<=[.!?])\s+")
 _WORTH_A_LOOK = ("worker-leak", "main-leak", "unexplained-growth", "worker-hang", "input-bound", "rank-straggler")
-_IN_SIGHT, _MOST = 3, 50
+_IN_SIGHT = 3
+_MOST = 50
 _STATUS_TONES = {"running": "good", "finished": "note", "lost": "warning"}
 NEEDS_THE_HOOK = (
     "This job was attached from outside. Memory, GPU and reads are measured. Batch times, the heap, naming a culprit, "

@@ -51,7 +51,9 @@ class NodeFolder:
     """What one collector recorded."""
 
     def __init__(self, path: Path, info: dict[str, Any]) -> None:
-        self.path, self.name, self.info = path, path.name, info
+        self.path = path
+        self.name = path.name
+        self.info = info
         self.host: str = info["host"]
         self.is_filtered = info.get("filtered") is True
         """False for a node that may hold secrets, which are then masked as it is read."""
@@ -69,7 +71,8 @@ class NodeFolder:
         """Why something could not be measured, by what: "gpu", "memory detail", "batches" and so on."""
         self.status = "running"
         self.exit_code: int | None = None
-        self._offset, self._seen_writing = 0, 0.0
+        self._offset = 0
+        self._seen_writing = 0.0
 
     def read(self, table: Table, start: float | None = None, end: float | None = None, most: int = 200_000) -> Rows:
         """A structured array of the rows with `start < time <= end`, from summaries where there are over `most`."""
@@ -94,11 +97,13 @@ class NodeFolder:
 
     def refresh(self) -> None:
         # Liveness first: a collector that ends after this has written its last event before we read.
-        was_alive, collector = self._collector_alive(), self.latest.get("collector")
+        was_alive = self._collector_alive()
+        collector = self.latest.get("collector")
         self._read_events()
         ending = self.latest.get("end") or self._launcher_verdict()
         if ending is not None:
-            self.status, self.exit_code = ending["status"], ending["code"]
+            self.status = ending["status"]
+            self.exit_code = ending["code"]
         else:
             self.status = "running" if was_alive else "lost"
             if collector is not self.latest.get("collector"):  # only now is it known whom to ask

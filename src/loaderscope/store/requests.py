@@ -12,7 +12,8 @@ from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import files
 from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
 
-REQUESTS, REPLIES = "requests", "replies"
+REQUESTS = "requests"
+REPLIES = "replies"
 
 
 def send(node: NodeFolder, action: str, process: ProcessInfo | None = None, **arguments: Any) -> str:

@@ -19,7 +19,8 @@ from loaderscope.model import records
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import files
 
-_CAPACITY, _USUAL_CAPACITY = 2**20, 2**16
+_CAPACITY = 2**20
+_USUAL_CAPACITY = 2**16
 _PREFIX = "loaderscope-spool-"
 _OWNER = "owner.json"
 _COLLECTOR = "collector.json"
@@ -66,7 +67,9 @@ class Spool:
             data = os.read(self.descriptor, _CAPACITY)  # all of it, so that no frame is split
         except BlockingIOError:
             data = b""
-        self.last_read, offset, head = len(data), 0, records.FRAME_HEAD
+        self.last_read = len(data)
+        offset = 0
+        head = records.FRAME_HEAD
         while offset + head.size <= len(data):
             kind, length, pid = head.unpack_from(data, offset)
             body = data[offset + head.size : offset + head.size + length]

@@ -44,7 +44,8 @@ def read(folder: Path, table: Table, start: float | None, end: float | None, mos
     The finest level that fits in `most` rows is used, and summaries stand in where detail has been dropped.
     A table without summaries gives its newest rows.
     """
-    after, until = -math.inf if start is None else start, math.inf if end is None else end
+    after = -math.inf if start is None else start
+    until = math.inf if end is None else end
     segments: list[list[str]] = [[] for _ in range(len(SUMMARY_SECONDS) + 1)]
     for name in files.entries(folder, folders=False):
         match = files.SEGMENT_NAME.fullmatch(name)
@@ -55,7 +56,8 @@ def read(folder: Path, table: Table, start: float | None, end: float | None, mos
 
 
 def _read_levels(folder: Path, table: Table, levels: list[list[str]], after: float, until: float, most: int) -> Rows:
-    finest, coarser = levels[0], levels[1:]
+    finest = levels[0]
+    coarser = levels[1:]
     spans = _spans(folder, table, finest, after, until, most)
     if sum(span.stop - span.first for span in spans) > most and any(coarser):
         summary = _read_levels(folder, table, coarser, after, until, most)

@@ -30,7 +30,9 @@ class _Appender:
     """A file that takes whole records. What a full disk refuses is tried again later, up to a bound."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.size, self.pending = path, 0, bytearray()
+        self.path = path
+        self.size = 0
+        self.pending = bytearray()
         self._descriptor: int | None = None
 
     def add(self, record: bytes) -> None:
@@ -48,7 +50,8 @@ class _Appender:
     def close(self) -> None:
         # Closing is also what makes NFS show the data to other hosts.
         if self._descriptor is not None:
-            descriptor, self._descriptor = self._descriptor, None
+            descriptor = self._descriptor
+            self._descriptor = None
             os.close(descriptor)
 
 
@@ -56,7 +59,10 @@ class _Level:
     """One table at one level of detail: a series of segment files, and the bucket being summarised for the next."""
 
     def __init__(self, folder: Path, table: Table, level: int) -> None:
-        self._folder, self.table, self.level, self._segments = folder, table, level, 0
+        self._folder = folder
+        self.table = table
+        self.level = level
+        self._segments = 0
         self.file = self._next_segment()
         self.sealed: collections.deque[_Appender] = collections.deque()
         summarised = table.folds is not None and level < len(SUMMARY_SECONDS)

@@ -15,7 +15,10 @@ from loaderscope.store.shapes import flag, many, moment, number, one_of, optiona
 from loaderscope.trials import remarks
 
 State = dict[str, Any]
-TRIALS, STATE, CANCEL, WANTED = "trials", "trial.json", "cancel", "wanted"
+TRIALS = "trials"
+STATE = "trial.json"
+CANCEL = "cancel"
+WANTED = "wanted"
 SILENT_SECONDS = 60.0
 """After this long without a sign of life from another host, a supervisor or a requester has gone."""
 _MOST_LISTED = 20

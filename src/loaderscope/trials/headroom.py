@@ -79,7 +79,8 @@ class Room:
             return f"the {self.limit.source} limit of {words.size(self.limit.bytes)}"
         if self._node is not None and time.monotonic() > self._read_at + 1:
             self._node.refresh()
-            self._row, self._read_at = None if self.job_has_ended else _latest(self._node), time.monotonic()
+            self._row = None if self.job_has_ended else _latest(self._node)
+            self._read_at = time.monotonic()
         if self._row is not None and self._row.total + added > self._row.limit - _reserve(self._row.limit):
             return f"the job's limit of {words.size(self._row.limit)}"
         return None

@@ -18,9 +18,12 @@ FOR_EITHER = frozenset({"prefetch", "start-method"})
 """Settings that may be changed for speed or for memory."""
 
 _BATCHES = 500
-_SECONDS, _DIAGNOSIS_SECONDS, _LONGEST_SECONDS = 6.0, 12.0, 600.0
+_SECONDS = 6.0
+_DIAGNOSIS_SECONDS = 12.0
+_LONGEST_SECONDS = 600.0
 _SHORT_STEP = 0.02
-_STALL_SECONDS, _LEAST_STALL_SECONDS = 60.0, 5.0
+_STALL_SECONDS = 60.0
+_LEAST_STALL_SECONDS = 5.0
 
 
 @dataclass(frozen=True)

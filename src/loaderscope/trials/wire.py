@@ -29,7 +29,8 @@ def is_readable(descriptor: int, seconds: float | None) -> bool:
 class Wire:
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(True)  # whatever default timeout the job has set
-        self._socket, self._unread = connection, b""
+        self._socket = connection
+        self._unread = b""
         self.closed = False
 
     @classmethod
@@ -54,7 +55,8 @@ class Wire:
                 data = self._socket.recv(2**16)
             except ConnectionError:
                 data = b""
-            self._unread, self.closed = self._unread + data, not data
+            self._unread = self._unread + data
+            self.closed = not data
         line, _, self._unread = self._unread.partition(b"\n")
         message: Message = json.loads(line)
         return message

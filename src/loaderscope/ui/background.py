@@ -13,7 +13,8 @@ from loaderscope.linux.programs import own_environment
 from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError
 
-_START_PATIENCE, _END_PATIENCE = 120.0, 0.5
+_START_PATIENCE = 120.0
+_END_PATIENCE = 0.5
 
 
 @contextlib.contextmanager

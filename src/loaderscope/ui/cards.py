@@ -23,7 +23,8 @@ _CARD = {"border": "1px solid rgba(138, 145, 156, 0.3)", "border-radius": "8px",
 
 class Cards:
     def __init__(self, zoomed: Callable[[Any], None], zoomed_out: Callable[[], None]) -> None:
-        self._zoomed, self._zoomed_out = zoomed, zoomed_out
+        self._zoomed = zoomed
+        self._zoomed_out = zoomed_out
         self._board = Board()
         self.is_complete = False
         self._sheet = InlineStyleSheet(css=markup.STYLE + ".bk-clearfix { width: 100% }")
@@ -50,7 +51,8 @@ class Cards:
         for place, (name, picture) in enumerate(scene.pictures.items()):
             card = self._cards.get(name) or self._new_card(name)
             if self._places.get(name) != place:
-                self._places[name], card.styles = place, _CARD | {"order": str(place)}
+                self._places[name] = place
+                card.styles = _CARD | {"order": str(place)}
             if len(card.children) == 2 and name in self._board.plots:
                 figure = self._board.plots[name].figure
                 figure.on_event(RangesUpdate, self._zoomed)

@@ -37,7 +37,8 @@ class Feed:
 
     def refresh(self) -> None:
         self.kept("refresh", self.run.refresh, also_when_ended=True)
-        now, has_changed = time.monotonic(), self.run.status != self._status
+        now = time.monotonic()
+        has_changed = self.run.status != self._status
         self._status = self.run.status
         self._kept = {key: kept for key, kept in self._kept.items() if kept.used > now - _UNUSED_SECONDS}
         if has_changed:
@@ -50,7 +51,8 @@ class Feed:
         self, key: Hashable, compute: Callable[[], Value], seconds: float = 0, *, also_when_ended: bool = False
     ) -> Value:
         """The same object until it is due again. What costs more is due later, and for a run that has ended, never."""
-        kept, now = self._kept.get(key), time.monotonic()
+        kept = self._kept.get(key)
+        now = time.monotonic()
         if kept is None or now >= kept.until:
             before = time.thread_time()
             value = compute()

@@ -35,7 +35,8 @@ def _card(title: str, hint: str, figure: Any) -> Any:
 
 class ResultView:
     def __init__(self, context: Context, failed: Callable[[str], None]) -> None:
-        self._context, self._failed = context, failed
+        self._context = context
+        self._failed = failed
         self._shown: tuple[Path, State] | None = None
         self._curves = [charts.Curves("trial total", charts.TOTAL), charts.Curves("trial worker", charts.PER_WORKER)]
         self._sweep = charts.Sweep()
@@ -66,7 +67,8 @@ class ResultView:
         if state is None:
             return
         is_sweep = bool(verdicts.sweep_of(state["variants"]))
-        self._cards[1].visible, self._cards[2].visible = not is_sweep, is_sweep
+        self._cards[1].visible = not is_sweep
+        self._cards[2].visible = is_sweep
         for curves in self._curves:
             curves.show(state["variants"])
         self._sweep.show(state["variants"], state["limit_bytes"])
@@ -91,17 +93,21 @@ class ResultView:
             return run, html_report(run)
 
         def show(found: tuple[RunFolder, str]) -> None:
-            (run, page), frame = found, Frame()
+            (run, page) = found
+            frame = Frame()
             frame.show(page)
             self._heading.show(fixes_views.opened(variant, path))
             self._opened.objects = [self._heading, frame]
             if captures.listed(run) or run.status == "running":
                 within = dataclasses.replace(self._context, run=run, node=None, rank=None, loader=None, worker=None)
-                self._inspector, self._inspected = InspectTab(within), run
+                self._inspector = InspectTab(within)
+                self._inspected = run
                 self._opened.insert(1, self._inspector.view)
                 self._inspector.tick()
 
         self._context.in_background(read, show, self._failed)
 
     def _close(self) -> None:
-        self._opened.objects, self._inspector, self._inspected = [], None, None
+        self._opened.objects = []
+        self._inspector = None
+        self._inspected = None

@@ -38,7 +38,8 @@ class FixesTab:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._toggles = fixes_toggles.Toggles()
-        self._length, self._captures = next(iter(_LENGTHS)), False
+        self._length = next(iter(_LENGTHS))
+        self._captures = False
         self._network = False
         self._is_touched = self._is_starting = False
         self._problem: str | None = None
@@ -66,7 +67,8 @@ class FixesTab:
         self.tick()
 
     def tick(self) -> None:
-        loader, findings = self._loader(), self._findings()
+        loader = self._loader()
+        findings = self._findings()
         if not self._is_touched:
             self._toggles.switch_on(next(iter(recommending.variants_for(findings)), []))
         trials = self._read_trials()
@@ -133,7 +135,8 @@ class FixesTab:
 
     def _act(self, action: str) -> None:
         verb, _, rest = action.partition(" ")
-        loader, self._problem = self._loader(), None
+        loader = self._loader()
+        self._problem = None
         if verb in ("toggle", "set") and loader is not None:
             self._toggles.act(verb, rest, loader, self._findings())
             self._is_touched = True
@@ -151,7 +154,8 @@ class FixesTab:
         self.tick()
 
     def _command(self, verb: str, loader: Event) -> None:
-        awaiting, self._awaiting = self._awaiting, None
+        awaiting = self._awaiting
+        self._awaiting = None
         is_running = any(state and state["status"] == "running" for state in self._states.values())
         if verb == "cancel" and self._shown is not None:
             try:
@@ -176,7 +180,8 @@ class FixesTab:
 
     def _ask(self, asked: Plan, why_replay: str | None) -> None:
         """A snapshot starts at once. A replay waits for the viewer's consent."""
-        number, rank = self._context.loader, self._context.rank
+        number = self._context.loader
+        rank = self._context.rank
 
         def choose() -> tuple[Plan, Confinement | None]:
             subject = routes.subject_of(self._context.reopen(), number, rank)
@@ -190,30 +195,37 @@ class FixesTab:
             if shield is None:
                 self._start(plan)
             else:
-                self._awaiting, self._is_starting = (plan, shield), False
+                self._awaiting = (plan, shield)
+                self._is_starting = False
                 self.tick()
 
-        self._is_starting, self._asked = True, None
+        self._is_starting = True
+        self._asked = None
         self._context.in_background(choose, chosen, self._failed)
 
     def _start(self, plan: Plan) -> None:
         def started(folder: Path) -> None:
-            self._shown, self._asked, self._is_starting = folder, plan, False
+            self._shown = folder
+            self._asked = plan
+            self._is_starting = False
             self.tick()
 
-        self._is_starting, self._shown = True, None
+        self._is_starting = True
+        self._shown = None
         self._context.in_background(lambda: requesting.start(plan, self._context.reopen()), started, self._failed)
 
     def _fall_back(self, state: State | None) -> None:
         if self._asked is not None and state is not None and state["status"] != "running":
-            asked, self._asked = self._asked, None
+            asked = self._asked
+            self._asked = None
             if routes.needs_consent(state):
                 self._awaiting = (asked, Confinement(state["protection"], state["open"]))
             elif (why := routes.why_replay_instead(state)) is not None:
                 self._ask(asked, why)
 
     def _failed(self, problem: str) -> None:
-        self._problem, self._is_starting = problem, False
+        self._problem = problem
+        self._is_starting = False
         self.tick()
 
 

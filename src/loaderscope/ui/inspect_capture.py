@@ -13,13 +13,16 @@ from loaderscope.ui import inspect_chart, inspect_download, inspect_views
 from loaderscope.ui.context import Context
 from loaderscope.ui.elements import Frame, Html
 
-_ROW_PIXELS, _AROUND_ROWS = 20, 110
-_LOWEST, _TALLEST = 240, 560
+_ROW_PIXELS = 20
+_AROUND_ROWS = 110
+_LOWEST = 240
+_TALLEST = 560
 
 
 class CaptureView:
     def __init__(self, context: Context, failed: Callable[[str], None]) -> None:
-        self._context, self._failed = context, failed
+        self._context = context
+        self._failed = failed
         self.capture: Capture | None = None
         self._shown_view = "held"
         self._turn = 0
@@ -62,7 +65,8 @@ class CaptureView:
             missing = tag("span", f" {inspect_chart.unmeasured(capture)}", class_="muted")
             self._chart_title.show(tag("b", "What memray saw, and what it cannot."), missing)
             self._chart.show(capture)
-        self.capture, self._shown_view = capture, view
+        self.capture = capture
+        self._shown_view = view
         self._verdict.show(inspect_views.verdict(capture, view))
         self._lines.show(inspect_views.top_lines(capture, view))
         wide = [each for each in capture.stacks[view]["stacks"] if each["bytes"] > capture.stacks[view]["bytes"] / 200]
@@ -72,7 +76,8 @@ class CaptureView:
         self._frame.show(page)
 
     def _act(self, action: str) -> None:
-        capture, view = self.capture, self._shown_view
+        capture = self.capture
+        view = self._shown_view
         if capture is None:
             return
         if action.removeprefix("view:") in layout.VIEWS:

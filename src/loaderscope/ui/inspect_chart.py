@@ -38,7 +38,8 @@ class Chart:
 
     def __init__(self) -> None:
         plot: Any = figure(height=190, sizing_mode="stretch_width", tools="", toolbar_location=None)
-        self.figure, self._items = plot, {}
+        self.figure = plot
+        self._items = {}
         for key, label, colour, dash in _SERIES:
             source = ColumnDataSource({"seconds": [], "size": []}, name=f"capture {key} data")
             line = plot.line("seconds", "size", source=source, color=colour, line_dash=dash, line_width=2)
@@ -50,7 +51,8 @@ class Chart:
         plot.grid.grid_line_color = plot.axis.axis_line_color = plot.axis.major_tick_line_color = _GRID
         plot.axis.major_label_text_color = plot.axis.axis_label_text_color = plot.legend.label_text_color = palette.GREY
         plot.axis.axis_label_text_font_style = "normal"
-        plot.xaxis.axis_label, plot.yaxis.axis_label = "Seconds", "MiB since the start"
+        plot.xaxis.axis_label = "Seconds"
+        plot.yaxis.axis_label = "MiB since the start"
 
     def show(self, capture: Capture) -> None:
         growth = "private" if capture.process.role == "worker" else "anonymous"

@@ -57,7 +57,8 @@ class InspectTab:
         self._busy = False
         self._problem: str | None = None
         self._cancelled = threading.Event()
-        self._process, self._length = choice("Process", 250, _ignore), choice("Length", 100, _ignore)
+        self._process = choice("Process", 250, _ignore)
+        self._length = choice("Length", 100, _ignore)
         offer(self._length, _LENGTHS, 5)
         self._native, self._allocators = (
             pmui.Checkbox(label=label, size="small", margin=0, sx=_SMALL_LABEL) for label in (_NATIVE, _ALLOCATORS)
@@ -96,7 +97,8 @@ class InspectTab:
     def tick(self) -> None:
         events = sum(len(node.events) for node in self._context.run.nodes)
         if events != self._events_seen:
-            is_first, self._events_seen = self._events_seen < 0, events
+            is_first = self._events_seen < 0
+            self._events_seen = events
             self._listed = captures.listed(self._context.run)
             if is_first and self._listed:
                 self._open(self._listed[0])
@@ -109,7 +111,8 @@ class InspectTab:
         context = self._context
         roles: dict[_Role, None] = {}
         for loader in (loader for node in context.run.nodes for loader in node.loaders.values()):
-            rank, number = loader["rank"], loader["number"]
+            rank = loader["rank"]
+            number = loader["number"]
             if context.rank in (None, rank) and context.loader in (None, number):
                 workers = [_Role(worker, number, rank) for worker in range(min(loader["num_workers"], _MOST_WORKERS))]
                 roles |= dict.fromkeys([*workers, _Role(None, None, rank)])
@@ -123,7 +126,8 @@ class InspectTab:
         offer(self._process, {name: name for name in names}, wanted if wanted in names else names[0])
 
     def _refresh(self) -> None:
-        run, shown = self._context.run, self._shown.capture.name if self._shown.capture else None
+        run = self._context.run
+        shown = self._shown.capture.name if self._shown.capture else None
         is_live = run.status == "running"
         self._controls.visible = is_live
         for button in self._buttons:
@@ -154,13 +158,16 @@ class InspectTab:
 
     def _chooser(self) -> Callable[[], targets.Target]:
         """Reads the widgets now, and chooses later on a thread."""
-        role, loader, rank = self._roles.get(self._process.value), self._context.loader, self._context.rank
+        role = self._roles.get(self._process.value)
+        loader = self._context.loader
+        rank = self._context.rank
         if role is None:
             return lambda: targets.fastest_growing(self._context.reopen(), loader, rank)
         return lambda: targets.chosen(self._context.reopen(), *role)
 
     def _capture(self) -> None:
-        choose, seconds = self._chooser(), self._length.value
+        choose = self._chooser()
+        seconds = self._length.value
         options = {"native": self._native.value, "python_allocators": self._allocators.value}
         self._cancelled.clear()
         self._answer.show()

@@ -27,7 +27,8 @@ _VIEWS = {
     "held": ("Still held", "What was allocated during the capture, and not freed by its end."),
     "peak": ("Peak", "What was held at the moment when the capture's allocations were largest."),
 }
-_MOST_GROUPS, _MOST_LISTED = 24, 100
+_MOST_GROUPS = 24
+_MOST_LISTED = 100
 
 
 def progress(text: str, share: float | None, *, cancellable: bool = False) -> Markup:

@@ -35,7 +35,8 @@ def of_findings(run: RunFolder, findings: Sequence[Finding]) -> str:
 def of_run(run: RunFolder) -> str:
     run.refresh()
     reported = report(run)
-    memory, loaders = reported["memory"], reported["loaders"]
+    memory = reported["memory"]
+    loaders = reported["loaders"]
     facts = [f"Peak total {words.size(memory['peak_total_bytes'])}, of a limit of {words.size(memory['limit_bytes'])}."]
     if memory["seconds_to_limit"] is not None:
         facts.append(f"The limit is about {words.duration(memory['seconds_to_limit'])} away.")

@@ -25,7 +25,9 @@ class Overview:
     def __init__(
         self, context: Context, feed: Feed, on_action: Callable[[str], None], changed: Callable[[], None]
     ) -> None:
-        self._context, self._feed, self._changed = context, feed, changed
+        self._context = context
+        self._feed = feed
+        self._changed = changed
         self.scope: Scope | None = None
         self.window: float | None = None
         self.is_paused = False
@@ -41,7 +43,9 @@ class Overview:
         self.view = pn.Column(*parts, sizing_mode="stretch_width", styles={"gap": "8px"})
 
     def tick(self) -> None:
-        feed, scope, run = self._feed, self.scope, self._feed.run
+        feed = self._feed
+        scope = self.scope
+        run = self._feed.run
         wanted = (scope, self.window, self._zoom)
         if self.is_paused and wanted == self._drawn and self._cards.is_complete:
             return
@@ -57,7 +61,8 @@ class Overview:
         self._workers.show(feed.kept(("workers", scope), lambda: _worker_section(scope)))
 
     def _scene_of(self, scope: Scope) -> Scene:
-        zoom, window = self._zoom, self.window
+        zoom = self._zoom
+        window = self.window
         if zoom is not None:
             is_past = zoom[1] < self._feed.kept(("now", scope.node), lambda: whole_span(scope.node))[1] - 5
             return self._feed.kept((scope, zoom), lambda: scene.between(scope, *zoom), 30 * is_past)

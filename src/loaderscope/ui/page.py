@@ -47,7 +47,8 @@ class Page:
         self._tabs: RunTabs | None = None
         self._listed: list[Path] = []
         self._listed_at = -_LIST_SECONDS
-        self._top, self._message = Html(on_action=self._open_tab, align="center"), Html()
+        self._top = Html(on_action=self._open_tab, align="center")
+        self._message = Html()
         self._picker = choice("Example" if stage else "Run", 250, self._choose)
         self._body = pn.Column(self._message, sizing_mode="stretch_width")
         theme = pmui.ThemeToggle(margin=0, align="center")
@@ -71,7 +72,8 @@ class Page:
             sx=_NO_APP_BAR,
         )
         _ignore_busy(self.view)
-        self._is_drawn, self._turn = False, 0
+        self._is_drawn = False
+        self._turn = 0
         self._update()
         pn.state.onload(self._drawn)
         self._document.add_periodic_callback(self._tick_if_watched, _TICK_MS)
@@ -116,14 +118,16 @@ class Page:
             wanted = self._stage.run
         else:
             if time.monotonic() > self._listed_at + _LIST_SECONDS or not self._listed:
-                self._listed, self._listed_at = self._list_runs(), time.monotonic()
+                self._listed = self._list_runs()
+                self._listed_at = time.monotonic()
             is_live = self._tabs is not None and self._tabs.context.run.status == "running"
             wanted = self._chosen or (self._path if is_live else next(iter(self._listed), None))
             runs = dict.fromkeys([*self._listed, *filter(None, [self._named, wanted])])
             offer(self._picker, {} if self._embedded else _labels(list(runs)), wanted)
         if wanted != self._path:
             self._leave()
-            self._path, self._body.objects = wanted, [self._message]
+            self._path = wanted
+            self._body.objects = [self._message]
         if wanted is not None and self._tabs is None:
             feed = feed_of(wanted)
             context = Context(feed.run, self._document, embedded=self._embedded)

@@ -45,7 +45,8 @@ async def _serve(
     for name in ("tornado.access", "bokeh.server.util"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     asyncio.get_running_loop().set_exception_handler(_report_unless_viewer_left)
-    token, key = access.new_token(), access.new_token()
+    token = access.new_token()
+    key = access.new_token()
 
     def listen(number: int) -> Any:
         return get_server(

@@ -90,7 +90,8 @@ class Stage:
 
     def _change(self) -> None:
         with self._changing:
-            ending, self._current = self._current, None
+            ending = self._current
+            self._current = None
             if ending is not None:
                 ending.end()
             if (example := self.example) is not None:

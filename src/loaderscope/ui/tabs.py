@@ -32,7 +32,9 @@ _DIRECTORIES = re.compile(r"(?<!\S)/[^\s']*/(?=python[\d.]*\s|[^\s/]+\.py(?:\s|$
 
 class RunTabs:
     def __init__(self, context: Context, feed: Feed, changed: Callable[[], None]) -> None:
-        self.context, self._feed, self._changed = context, feed, changed
+        self.context = context
+        self._feed = feed
+        self._changed = changed
         self.active = OVERVIEW
         self._chosen: Scope | None = None
         self._overview = Overview(context, feed, self.act, changed)
@@ -60,7 +62,8 @@ class RunTabs:
         self.view = pn.Column(bar, self._overview.view, sizing_mode="stretch_width", styles={"gap": "8px"})
 
     def tick(self) -> None:
-        feed, context = self._feed, self.context
+        feed = self._feed
+        context = self.context
         feed.refresh()
         # Until the viewer chooses, the page follows the findings. Not under another tab, which acts on the choice.
         if self._chosen is None and (self.active == OVERVIEW or context.loader is None):
@@ -72,14 +75,17 @@ class RunTabs:
         self._overview.scope = scope
         if scope is not None:
             settings = scope.settings or {}
-            context.node, context.worker = scope.node, scope.worker
-            context.rank, context.loader = settings.get("rank"), settings.get("number")
+            context.node = scope.node
+            context.worker = scope.worker
+            context.rank = settings.get("rank")
+            context.loader = settings.get("number")
         self._show_choices(scope)
         tab: Tab = self._tabs[self.active]
         tab.tick()
 
     def _show_choices(self, scope: Scope | None) -> None:
-        run, rank = self._feed.run, self.context.rank
+        run = self._feed.run
+        rank = self.context.rank
         command = self._feed.kept("command", lambda: run.command, 10)
         is_one = len(run.nodes) == 1 and len(scopes.ranks_of(run.nodes[0])) < 2
         where = None if scope is None or is_one else scope.node.name + ("" if rank is None else f", rank {rank}")
@@ -122,7 +128,8 @@ class RunTabs:
             node = next((node for node in self._feed.run.nodes if node.name == name), None)
             self._chosen = scopes.busiest(node, _number(first)) if node else None
         elif verb in ("try", "inspect"):
-            rank, loader = _number(first), _number(second)
+            rank = _number(first)
+            loader = _number(second)
             if scope is None or (rank, loader) != (self.context.rank, self.context.loader):
                 self._chosen = scopes.find(self._feed.run, rank, loader) or self._chosen
             self.tick()

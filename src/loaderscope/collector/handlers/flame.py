@@ -113,7 +113,8 @@ def _unwritable(folder: Path, why: str | None) -> LoaderscopeError:
 def _record(
     desk: Desk, capturing: Capturing, folder: Path, about: dict[str, Any], options: dict[str, bool]
 ) -> Task[dict[str, Any] | None]:
-    seconds, expires = about["asked_seconds"], time.monotonic() + layout.START_PATIENCE
+    seconds = about["asked_seconds"]
+    expires = time.monotonic() + layout.START_PATIENCE
     limits = {"seconds": seconds, "most_bytes": capturing.most_bytes, "expires": expires}
     patience = layout.START_PATIENCE + seconds + _STOP_PATIENCE
     asking = desk.ask(capturing.process, "flame", patience, name=capturing.name, **limits, **options)
@@ -157,10 +158,12 @@ def _not_begun(process: Tracked, answer: dict[str, Any] | None, *, closing: bool
 
 
 def _ending(desk: Desk, capturing: Capturing, answer: dict[str, Any] | None) -> Task[dict[str, Any]]:
-    process, answer = capturing.process, answer or {}
+    process = capturing.process
+    answer = answer or {}
     assert capturing.began is not None
     seconds = answer.get("seconds", time.monotonic() - capturing.began)
-    ended, batches = answer.get("ended"), process.fetched - capturing.fetched_before
+    ended = answer.get("ended")
+    batches = process.fetched - capturing.fetched_before
     if ended in ("time", "cancelled", "size"):
         capturing.vitals = answer["vitals"]
         capturing.measure()

@@ -23,7 +23,8 @@ _ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U(00(?:0[0-9a-f]|10)[0
 
 def handle(desk: Desk, process: Tracked | None) -> Task[dict[str, Any]]:
     wanted = [process] if process else [each for each in desk.job.processes.live.values() if each.role != "other"]
-    pending, stacks = [stack_of(desk, each, user_asked=True) for each in wanted], []
+    pending = [stack_of(desk, each, user_asked=True) for each in wanted]
+    stacks = []
     while pending:
         for task in list(pending):
             try:
@@ -81,10 +82,12 @@ def _by_signal(desk: Desk, process: Tracked) -> Task[list[dict[str, Any]]]:
         return []
     os.truncate(path, 0)
     tgkill(process.pid, thread, number)
-    deadline, before = desk.recorder.now() + _SIGNAL_PATIENCE, b""
+    deadline = desk.recorder.now() + _SIGNAL_PATIENCE
+    before = b""
     while desk.recorder.now() < deadline and not desk.closing:
         yield
-        text, before = before, procfs.read(path)
+        text = before
+        before = procfs.read(path)
         if text and text == before:
             os.truncate(path, 0)
             return parse_dump(text)

@@ -54,7 +54,8 @@ def _finding(evidence: Evidence, loader: Loader, files: list[dict[str, int]], re
             "loading process's RSS, and not in its private memory."
         )
     facts += [f"{words.size(cached(file))} of {file['path']} is cached." for file in named[:3]]
-    node, what = evidence.last, words.listing(names) or "the data that it reads"
+    node = evidence.last
+    what = words.listing(names) or "the data that it reads"
     charged = node.total + (
         words.known(node.cache) or 0 if evidence.limit_source == "cgroup" else sum(map(cached, named)) or read
     )

@@ -55,7 +55,8 @@ def on_write(evidence: Evidence) -> Said:
             yield Probe("pagemap", live)
         probed = [worker for worker in suspects if "pagemap" in worker.results]
         worker = max(probed, key=lambda each: sum(copy.copied for copy in _copies(each, loader)), default=suspects[0])
-        copies, copied = _copies(worker, loader), _copied(worker)
+        copies = _copies(worker, loader)
+        copied = _copied(worker)
         explained = sum(copy.copied for copy in copies)
         if copied >= _LEAST and explained >= max(_SUSPICIOUS, copied / 5):
             yield from _proven(evidence, loader, worker, copies)
@@ -121,7 +122,8 @@ def _proven(evidence: Evidence, loader: Loader, worker: Member, copies: list[Cop
 
 def _course(loader: Loader, worker: Member, share: float) -> tuple[float, float]:
     """The share that will be copied when the worker ends, and how much of the whole it copies a second now."""
-    age, batches = max(worker.last.time - worker.started, 1e-3), sizing.worker_batches_per_epoch(loader)
+    age = max(worker.last.time - worker.started, 1e-3)
+    batches = sizing.worker_batches_per_epoch(loader)
     lifetimes = max(1, batches / max(worker.fetched, 1)) if batches else math.inf
     if not loader.settings["shuffled"]:
         return min(1, share * lifetimes), share / age
@@ -181,7 +183,8 @@ def on_spawn(evidence: Evidence) -> Said:
 
 def _spawned(evidence: Evidence, loader: Loader, worker: Member, copies: list[dict[str, Any]], size: float) -> Finding:
     named = [holder for holder in copies if holder["bytes"] >= size / 8] or copies[:1]
-    method, workers = loader.settings["start_method"], loader.settings["num_workers"]
+    method = loader.settings["start_method"]
+    workers = loader.settings["num_workers"]
     names = words.listing([f"`{holder['path']}`" for holder in named])
     summary = f"Each worker has its own copy of {names}, {words.size(size)}, because {method} sends the dataset whole."
     facts = [f"{worker.name.capitalize()} held {words.size(worker.anonymous_at_start)} before its first batch."]

@@ -39,10 +39,8 @@ def growth_sentence(member: Member) -> str:
     if not sizes:
         return f"The memory of {member.name} is unknown."
     lowest = min(reversed(sizes), key=lambda point: point[1] // (4 * MIB))
-    grown, held = (
-        sizes[-1][1] - lowest[1],
-        f"{member.name.capitalize()} held {words.size(sizes[-1][1])} at the last sample",
-    )
+    grown = sizes[-1][1] - lowest[1]
+    held = f"{member.name.capitalize()} held {words.size(sizes[-1][1])} at the last sample"
     if grown < 16 * MIB:
         return f"{held}, and had not been growing. A jump after that sample would not show."
     return f"{held}, after growing by {words.size(grown)} in {words.duration(sizes[-1][0] - lowest[0])}."
@@ -53,8 +51,11 @@ def total_sentence(node: NodeRow) -> str:
 
 
 def _finding(death: Death, node: NodeRow) -> Finding:
-    member, code, loader = death.member, death.code, death.member.loader
-    culprit, facts = culprits.users_frame(death.frames), []
+    member = death.member
+    code = death.code
+    loader = death.member.loader
+    culprit = culprits.users_frame(death.frames)
+    facts = []
     doing = ""
     if member.fetch is not None:
         doing = f" while fetching {culprits.samples(member.fetch.indices[:8], member.fetch.size)}"

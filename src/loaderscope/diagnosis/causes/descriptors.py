@@ -11,7 +11,8 @@ from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.trend import Trend, points_of, trend
 from loaderscope.model import words
 
-_SUSPICIOUS, _LEAST = 24, 64
+_SUSPICIOUS = 24
+_LEAST = 64
 _IMMINENT_SECONDS = 3
 _ERROR = '"Too many open files"'
 

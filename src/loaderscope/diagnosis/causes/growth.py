@@ -84,7 +84,8 @@ def _taken(worker: Member) -> float:
 
 def _judge(evidence: Evidence, member: Member, loader: Loader | None, subject: object) -> Said:
     column = _column(member)
-    moving, piles = trend(points_of(member, column), LEAST), culprits.piles(member)
+    moving = trend(points_of(member, column), LEAST)
+    piles = culprits.piles(member)
     needed = max(SUSPICIOUS / 2, 0.25 * (words.known(culprits.grown_between_censuses(member, column)) or 0))
     pile = next((pile for pile in piles if pile.added >= needed), None)
     standing = evidence.standing.get(subject)
@@ -146,7 +147,8 @@ def _explain(
     heap = heap_of(member, member.last.time - moving.seconds)
     driver = _driver(member, loader, moving, pile)
     outlook = forecast([driver], evidence.last)
-    severity, expected = sizing.severity(outlook), in_words(outlook, evidence.last)
+    severity = sizing.severity(outlook)
+    expected = in_words(outlook, evidence.last)
     who = "The trainer" if loader is None else member.name.capitalize()
     pace = f"{words.size(moving.rate * 60)} a minute"
     facts = [
@@ -164,29 +166,36 @@ def _explain(
     if pile is None and heap.free > 0.5 and not heap.used > 0.35:
         pile = max(piles, key=lambda each: (each.holder["tensors"] > 0, each.added_items), default=None)
         pile = pile if pile and pile.added_items else None
-        cause, fixes = "allocator-retention", ("trim-heap",)
+        cause = "allocator-retention"
+        fixes = ("trim-heap",)
         pinned = f" The small objects kept in `{pile.path}` are the likely reason." if pile else ""
         summary = f"{who} grows by {pace} because malloc keeps memory that has been freed.{pinned}"
         expected += " Keep plain numbers (`.item()`) rather than small tensors, or set MALLOC_MMAP_THRESHOLD_=131072."
     elif pile := pile or next((each for each in piles if each.holder["graph"] and each.added_items), None):
-        cause, summary = "leak", f"{who} keeps adding to `{pile.path}`, and grows by {pace}."
+        cause = "leak"
+        summary = f"{who} keeps adding to `{pile.path}`, and grows by {pace}."
         if pile.holder["graph"]:
             facts.append("It keeps autograd graphs alive. Store `.item()` or `.detach()` instead.")
         if pile.holder["bound"]:
             facts.append(f"It is bounded at {words.count(pile.holder['bound'], 'item')}.")
             if outlook.soonest is None:
-                severity, fixes, summary = "note", (), f"{who} is filling the bounded cache `{pile.path}`."
+                severity = "note"
+                fixes = ()
+                summary = f"{who} is filling the bounded cache `{pile.path}`."
         elif not pile.holder["graph"]:
             expected += " Bound it, or keep less in it."
     elif max(words.known(share) or 0 for share in (heap.used, heap.arrow, heap.python)) > 0.5:
-        cause, summary = "leak", f"{who} allocates {pace} that it does not free."
+        cause = "leak"
+        summary = f"{who} allocates {pace} that it does not free."
         facts.append("No container that the census reached accounts for it, so native code may hold it.")
         expected += f" `{member.flame_command}` shows the line that allocates it."
     elif not member.seen_inside:
-        cause, summary = "unexplained-growth", f"{who} grows by {pace}: a leak, or freed memory that malloc keeps."
+        cause = "unexplained-growth"
+        summary = f"{who} grows by {pace}: a leak, or freed memory that malloc keeps."
         expected += " From outside these look alike. Start the job with `loaderscope run` to tell them apart."
     else:
-        cause, summary = "unexplained-growth", f"{who} grows by {pace}, and no allocator or container accounts for it."
+        cause = "unexplained-growth"
+        summary = f"{who} grows by {pace}, and no allocator or container accounts for it."
         expected += f" Next, run `{member.flame_command} --native`, which also sees memory that is mapped directly."
     cause = cause if cause != "leak" else "main-leak" if loader is None else "worker-leak"
     facts += [pile.sentence()] if pile else []

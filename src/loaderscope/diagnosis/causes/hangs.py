@@ -10,7 +10,8 @@ from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Verd
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
 
-_PATIENCE, _FIRST_BATCH_PATIENCE = 18.0, 25.0
+_PATIENCE = 18.0
+_FIRST_BATCH_PATIENCE = 25.0
 _WORKING_PATIENCE = 300.0
 _TIMES_SLOWEST = 5
 _PROBE_LEAD = 5.0
@@ -27,7 +28,8 @@ def stuck(evidence: Evidence) -> Iterator[Verdict | Probe]:
                     subject, dataclasses.replace(standing, severity="note", summary=summary, outlook=None, fixes=())
                 )
             continue
-        waited, member = evidence.now - loader.waiting_since, _holding_up(loader)
+        waited = evidence.now - loader.waiting_since
+        member = _holding_up(loader)
         is_first = not loader.epochs or not loader.epochs[-1].batches
         usual = max(
             _TIMES_SLOWEST * loader.slowest_wait, 2 * loader.slowest_first_wait * (is_first or loader.received < 8)

@@ -11,7 +11,9 @@ from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.forecast import room
 from loaderscope.model import words
 
-_NEAR, _AT, _CLEAR = 0.9, 0.97, 0.6
+_NEAR = 0.9
+_AT = 0.97
+_CLEAR = 0.6
 
 
 def near(evidence: Evidence) -> Iterator[Verdict]:
@@ -48,7 +50,8 @@ def _memory(evidence: Evidence, used: float) -> Finding:
     facts += (
         ["The kernel has killed a process for lack of memory."] if any(d.oom_kills > 0 for d in evidence.deaths) else []
     )
-    outlook, fixes = "A little more, and a process may be killed.", []
+    outlook = "A little more, and a process may be killed."
+    fixes = []
     if evidence.limit_source == "--memory-limit":
         outlook = "loaderscope does not enforce this limit."
     loader = max(evidence.loaders, key=lambda each: sum(sizing.private_of_workers(each)), default=None)

@@ -52,7 +52,8 @@ def in_flight(evidence: Evidence) -> Iterator[Verdict | Probe | Driver]:
 
 
 def _prefetched(evidence: Evidence, loader: Loader, waiting: float, shared: float, queue: int) -> Finding:
-    node, factor = evidence.last, loader.settings["prefetch_factor"] or _DEFAULT_FACTOR
+    node = evidence.last
+    factor = loader.settings["prefetch_factor"] or _DEFAULT_FACTOR
     crowds = waiting >= node.limit / 4 or shared >= node.shm_size / 2 or waiting >= max(node.total / 2, 2 * _LEAST)
     setting = f"prefetch_factor={factor}"
     summary = f"Batches that wait to be used take {words.size(waiting)}, because `{setting}` lets {queue} pile up."
@@ -75,7 +76,8 @@ def _prefetched(evidence: Evidence, loader: Loader, waiting: float, shared: floa
 def _kept(evidence: Evidence, loader: Loader, driver: Driver) -> Iterator[Verdict | Probe | Driver]:
     yield from (driver, Probe("census", loader.trainer), Verdict(("prefetch", loader.key), None))
     pile = next((pile for pile in culprits.piles(loader.trainer) if pile.added_descriptors > 0), None)
-    node, outlook = evidence.last, forecast([driver], evidence.last)
+    node = evidence.last
+    outlook = forecast([driver], evidence.last)
     where = f" in `{pile.path}`" if pile else ""
     summary = (
         f"The trainer keeps the batches that it receives{where}, and "

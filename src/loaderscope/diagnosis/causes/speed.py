@@ -12,8 +12,11 @@ from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Verd
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
 
-_SUSPICIOUS, _STARVED, _RECOVERED = 0.2, 0.3, 0.1
-_SHORTEST_SECONDS, _FEWEST_BATCHES = 4.0, 6
+_SUSPICIOUS = 0.2
+_STARVED = 0.3
+_RECOVERED = 0.1
+_SHORTEST_SECONDS = 4.0
+_FEWEST_BATCHES = 6
 _HELD_UP = 0.7
 """A busy machine alone can keep a healthy loop inside `next()` for half of its time."""
 _BUSY_THREAD = 0.3
@@ -32,7 +35,8 @@ def _waiting(loader: Loader) -> Waiting:
     if not rows:
         return Waiting(0, 0, 0, 0)
     seconds = max(rows[-1].time - rows[0].time + rows[0].seconds, sum(row.waited + row.stepped for row in rows))
-    batches, starved = sum(row.batches for row in rows), [row.starved for row in rows]
+    batches = sum(row.batches for row in rows)
+    starved = [row.starved for row in rows]
     # One long stall is a stall, and not a slow loader.
     worst = max(row.wait_p99 if row.unready else 0 for row in rows)
     worst = min(worst, max(starved))
@@ -46,7 +50,8 @@ def _waiting(loader: Loader) -> Waiting:
 
 def starved(evidence: Evidence) -> Iterator[Verdict | Probe]:
     for loader in evidence.loaders:
-        subject, waiting = ("starved", loader.key), _waiting(loader)
+        subject = ("starved", loader.key)
+        waiting = _waiting(loader)
         readers = (loader.workers if loader.settings["num_workers"] else [loader.trainer]) or [loader.trainer]
         live = next((reader for reader in readers if reader.ended is None and reader.fetched), None)
         standing = evidence.standing.get(subject)
@@ -103,7 +108,8 @@ def _busy_threads(member: Member) -> list[list[float]]:
 
 def _oversubscribed(evidence: Evidence, loader: Loader, readers: list[Member], waiting: Waiting) -> Finding | None:
     worker = max(readers, key=lambda reader: ("pools" in reader.results, len(_busy_threads(reader))))
-    busy, cores = _busy_threads(worker), evidence.last.cores
+    busy = _busy_threads(worker)
+    cores = evidence.last.cores
     workers = sum(
         each.settings["num_workers"]
         for each in evidence.loaders
@@ -190,7 +196,8 @@ def _more_workers(
     evidence: Evidence, loader: Loader, readers: list[Member], needed: float
 ) -> tuple[str, tuple[str, ...]]:
     """Never more than the allowed cores, and never without their cost."""
-    workers, cores = loader.settings["num_workers"], words.known(evidence.last.cores)
+    workers = loader.settings["num_workers"]
+    cores = words.known(evidence.last.cores)
     wanted = min(int((cores or 0) / evidence.ranks), math.ceil(needed) + 1)
     if wanted <= workers:
         return (

@@ -9,7 +9,8 @@ from loaderscope.diagnosis.evidence import Epoch, Evidence, Loader, Probe, Verdi
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
 
-_LEAST_SECONDS, _LEAST_SHARE = 0.4, 0.3
+_LEAST_SECONDS = 0.4
+_LEAST_SHARE = 0.3
 
 
 def slow(evidence: Evidence) -> Iterator[Verdict | Probe]:
@@ -24,7 +25,8 @@ def slow(evidence: Evidence) -> Iterator[Verdict | Probe]:
         judged = started if evidence.ended else started[:-1]
         seconds = _whole_span(evidence, loader) if evidence.ended else started[-1].began - started[0].began
         lost = sum(_lost(loader, epoch) for epoch in judged)
-        share, each = lost / max(seconds, lost, 1e-3), lost / len(judged)
+        share = lost / max(seconds, lost, 1e-3)
+        each = lost / len(judged)
         if share >= _LEAST_SHARE and each >= _LEAST_SECONDS:
             yield Verdict(("start", loader.key), _finding(loader, len(started), each, share))
         elif share < _LEAST_SHARE / 2:

@@ -70,7 +70,8 @@ def buffering(
             f"`{buffer['path']}` holds {words.count(buffer['length'] or 1, 'item')}, "
             f"about {words.size(buffer['bytes'])}."
         )
-        culprit, advice = buffer["path"], "Make that buffer smaller, or fill it before samples are decoded."
+        culprit = buffer["path"]
+        advice = "Make that buffer smaller, or fill it before samples are decoded."
     elif len(files) > 1:
         mixers = [stage for stage in stages if "shuffl" in stage.lower()]
         culprit = f"{len(files)} files read at once{' to shuffle' * bool(mixers)}: {words.listing(sorted(files))}"
@@ -80,7 +81,8 @@ def buffering(
             "in Hugging Face datasets, `shuffle(max_buffer_input_shards=1)`, which changes the order."
         )
     else:
-        culprit, advice = next(iter(files), None), "Read in smaller pieces, such as one row group at a time."
+        culprit = next(iter(files), None)
+        advice = "Read in smaller pieces, such as one row group at a time."
     where = (
         f", in `{culprit}`"
         if buffer

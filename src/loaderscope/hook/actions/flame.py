@@ -40,7 +40,8 @@ def answer(name: str, seconds: float, most_bytes: int, expires: float, **options
             began = time.monotonic()
             channel.send("capturing", name=name, descriptors=[capture, cells], directory=_directory())
             ended = _hold(name, capture, seconds, most_bytes)
-            lasted, last = time.monotonic() - began, vitals.answer()
+            lasted = time.monotonic() - began
+            last = vitals.answer()
         while name not in opened and time.monotonic() < began + _HANDOVER_PATIENCE and not helper.stopping.wait(0.02):
             channel.flush()
     opened.discard(name)
@@ -50,7 +51,8 @@ def answer(name: str, seconds: float, most_bytes: int, expires: float, **options
 
 def _hold(name: str, capture: int, seconds: float, most_bytes: int) -> str:
     """Why the capture ends."""
-    deadline, vitals_due = time.monotonic() + seconds, 0.0
+    deadline = time.monotonic() + seconds
+    vitals_due = 0.0
     while (now := time.monotonic()) < deadline:
         if now >= vitals_due:
             found = vitals.answer()
@@ -84,7 +86,8 @@ def _memory_file(name: str) -> Iterator[int]:
 
 def _cells() -> dict[str, dict[str, Any]]:
     """Source that is in no file, such as a notebook's cells, newest first."""
-    cells, room = {}, _MOST_CELL_CHARACTERS
+    cells = {}
+    room = _MOST_CELL_CHARACTERS
     for file, entry in reversed(list(linecache.cache.items())):
         if len(entry) == 4 and entry[1] is None and sum(map(len, entry[2])) <= room:
             cells[file] = {"name": shown_file(file), "lines": entry[2]}

@@ -28,13 +28,17 @@ def answer(seconds: float = 2.0) -> dict[str, Any]:
     held: dict[tuple[Place, ...], float] = collections.defaultdict(float)
     inside: dict[Any, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     transforms: dict[Any, dict[str, float]] = collections.defaultdict(lambda: collections.defaultdict(float))
-    samples, began = 0, time.monotonic()
-    previous, deadline = began, began + min(seconds, _LONGEST)
+    samples = 0
+    began = time.monotonic()
+    previous = began
+    deadline = began + min(seconds, _LONGEST)
     with _quick_switches():
         while previous < deadline and not helper.stopping.wait(_INTERVAL):
             # A call that holds the GIL delays the sample, so each one weighs as much as the time since the last.
             now = time.monotonic()
-            weight, previous, samples = now - previous, now, samples + 1
+            weight = now - previous
+            previous = now
+            samples = samples + 1
             if places := _inside_fetch() if fetching.current else []:
                 chain = tuple(place for place in places if is_user_file(place[1])) or (places[-1],)
                 library = [function for function, _, _ in places[: places.index(chain[0])]]

@@ -13,7 +13,8 @@ from loaderscope.model.errors import LoaderscopeError
 
 _PATIENCE = 100.0
 _HANG_SECONDS = 30.0
-_IDLE_SECONDS, _IDLE_SHARE = 1.5, 0.03
+_IDLE_SECONDS = 1.5
+_IDLE_SHARE = 0.03
 
 
 def answer(loader: int, work: str) -> dict[str, Any]:
@@ -32,7 +33,9 @@ def answer(loader: int, work: str) -> dict[str, Any]:
 
 class _Fork:
     def __init__(self, take: Callable[..., Callable[[], None]], number: int, work: str) -> None:
-        self._take, self._number, self._work = take, number, work
+        self._take = take
+        self._number = number
+        self._work = work
         self._claim = threading.Lock()
         self.done = threading.Event()
         self.collect: Callable[[], None] | None = None
@@ -60,7 +63,8 @@ def _await(fork: _Fork) -> None:
     """An idle process, such as a notebook's kernel, has no next batch coming, and may be forked from this thread."""
     deadline = time.monotonic() + _PATIENCE
     while time.monotonic() < deadline:
-        used, until = time.process_time(), time.monotonic() + _IDLE_SECONDS
+        used = time.process_time()
+        until = time.monotonic() + _IDLE_SECONDS
         while time.monotonic() < until:
             if fork.done.wait(0.1):
                 return

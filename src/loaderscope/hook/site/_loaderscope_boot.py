@@ -41,7 +41,8 @@ class _AfterImport:
 
 class _InstallingLoader:
     def __init__(self, loader: Any, spool: str) -> None:
-        self._loader, self._spool = loader, spool
+        self._loader = loader
+        self._spool = spool
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)

@@ -13,7 +13,8 @@ from loaderscope.linux import memory_file, procfs, shared_memory
 from loaderscope.model.words import MIB
 
 _MOST_COPIED = 256 * MIB
-_MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
+_MAP_FIXED = 0x10
+_MAP_NORESERVE = 0x4000
 _READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -56,9 +57,11 @@ def make_private() -> set[int]:
     for descriptor, path in procfs.open_paths(os.getpid()).items():
         with contextlib.suppress(OSError):
             descriptors[os.fstat(descriptor).st_ino, path].append(descriptor)
-    copies, budget = set(), _MOST_COPIED
+    copies = set()
+    budget = _MOST_COPIED
     for key, spans in sorted(segments.items(), key=lambda item: sum(span.length for span in item[1])):
-        length, held = sum(span.length for span in spans), descriptors[key]
+        length = sum(span.length for span in spans)
+        held = descriptors[key]
         if shared_memory.is_shared_memory(key[1]) and length <= budget:
             budget -= length
             _copy(spans, held)

@@ -58,12 +58,15 @@ def serve(original: Any, names: Names, framework: str | None, work: str) -> None
 def _prepare(original: Any, order: Order, names: Names, framework: str | None) -> tuple[Any, Message]:
     lmdb_handles.reopen(loader_roots(original))
     # Pinning needs CUDA, which no fork may use.
-    loader, outcomes, snippet = rebuild(original, pin_memory=False), [], None
+    loader = rebuild(original, pin_memory=False)
+    outcomes = []
+    snippet = None
     doubt = _doubt(loader, order)
     if order.fixes:
         specs = registry.parse(",".join(order.fixes))
         fixed = api.apply(loader, specs, framework=framework, names=names)
-        loader, snippet = fixed.loader, fixed.snippet
+        loader = fixed.loader
+        snippet = fixed.snippet
         for each in fixed.outcomes:
             outcomes.append(
                 {"fix": each.spec.name, "applied": each.applied, "reason": each.reason, "notes": each.notes}
@@ -116,7 +119,9 @@ def _traceback(error: BaseException) -> str:
 
 class _Reader:
     def __init__(self, loader: Any, order: Order, wire: Wire, stacks: str) -> None:
-        self._loader, self._order, self._wire = loader, order, wire
+        self._loader = loader
+        self._order = order
+        self._wire = wire
         self._unsent: list[tuple[int, float, Any]] = []
         self._sent_at = 0.0
         self._sampler: seeding.SeededSampler | None = None
@@ -133,7 +138,9 @@ class _Reader:
                 seeding.seed_each_fetch()
 
     def read(self) -> None:
-        order, began, first = self._order, time.monotonic(), 0.0
+        order = self._order
+        began = time.monotonic()
+        first = 0.0
         seeding.seed_all(_SEED)
         # A full collection copies tens of MiB in each worker, and would strike some passes and not others.
         gc.freeze()
@@ -159,7 +166,8 @@ class _Reader:
         while True:
             if self._sampler is not None:
                 self._sampler.epoch = self._epochs
-            self._iterator, is_empty = iter(self._loader), True
+            self._iterator = iter(self._loader)
+            is_empty = True
             for batch in self._iterator:
                 is_empty = False
                 yield batch
@@ -187,7 +195,8 @@ class _Reader:
 
     def _report(self) -> None:
         self._wire.send("batches", batches=self._unsent, epochs=self._epochs, moved=sorted(self._moved))
-        self._unsent, self._sent_at = [], time.monotonic()
+        self._unsent = []
+        self._sent_at = time.monotonic()
 
 
 def _file_positions() -> dict[int, tuple[str, int]]:

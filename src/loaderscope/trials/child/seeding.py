@@ -44,7 +44,8 @@ class SeededSampler:
     """Gives each epoch an order that does not depend on what the loader drew before."""
 
     def __init__(self, sampler: Any, generator: Any) -> None:
-        self._sampler, self._generator = sampler, generator
+        self._sampler = sampler
+        self._generator = generator
         self.epoch = 0
 
     def __iter__(self) -> Iterator[Any]:
@@ -66,7 +67,9 @@ class WorkerSetup:
     """Runs before the user's `worker_init_fn`, however the worker was started."""
 
     def __init__(self, original: Any, stacks: str, seeds_fetches: bool) -> None:
-        self.original, self._stacks, self._seeds_fetches = original, stacks, seeds_fetches
+        self.original = original
+        self._stacks = stacks
+        self._seeds_fetches = seeds_fetches
 
     def __call__(self, worker: int) -> None:
         dump_stacks_on_signal(self._stacks)

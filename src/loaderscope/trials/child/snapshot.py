@@ -63,7 +63,8 @@ def take(loader: Any, work: str, framework: str | None = None) -> Callable[[], N
 
 def _fork_as_snapshot() -> int:
     """By its name the job's collector knows the child, even if it sees it before any message about it."""
-    child, name = None, process_tree.rename_thread(records.SNAPSHOT_NAME)
+    child = None
+    name = process_tree.rename_thread(records.SNAPSHOT_NAME)
     try:
         child = os.fork()
     finally:

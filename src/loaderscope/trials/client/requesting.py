@@ -76,7 +76,8 @@ def follow(folder: Path, show: Callable[[folders.State], object] = bool) -> fold
 def _await_end(folder: Path, show: Callable[[folders.State], object], seconds: float | None) -> folders.State:
     began = time.monotonic()
     while True:
-        state, waited = folders.read(folder), time.monotonic() - began
+        state = folders.read(folder)
+        waited = time.monotonic() - began
         if state is not None and (state["status"] != "running" or waited > (seconds or waited)):
             return state
         if state is not None:

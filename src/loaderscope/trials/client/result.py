@@ -109,7 +109,8 @@ def as_json(trial: Trial) -> dict[str, Any]:
 
 def conditions(state: State) -> str:
     """The route, the protection and the pace."""
-    shield, pause = state["protection"], state["pause_seconds"]
+    shield = state["protection"]
+    pause = state["pause_seconds"]
     guarded = f" Protection: {shield}; {protection.MEANINGS[shield]}." if shield in protection.MEANINGS else ""
     if state["open"]:
         guarded += f" {protection.warning(state['open'])}"

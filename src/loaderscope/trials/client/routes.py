@@ -50,7 +50,8 @@ def subject_of(run: RunFolder, loader: int | None = None, rank: int | None = Non
     for field, wanted in (("rank", rank), ("number", loader)):
         present = sorted({getattr(each, field) for each in found})
         if wanted is not None and wanted not in present:
-            name, choices = field.replace("number", "loader"), words.listing(list(map(str, present)), most=16)
+            name = field.replace("number", "loader")
+            choices = words.listing(list(map(str, present)), most=16)
             raise LoaderscopeError(f'Run "{run.name}" has no {name} {wanted}. Choose from: {choices}.')
         found = [each for each in found if wanted in (None, getattr(each, field))]
     blamed = [
@@ -119,7 +120,8 @@ def for_replay(subject: Subject, asked: Plan, why: str) -> Plan:
     is_beside_job = node.status == "running" and collector.get("machine") == identity.this_machine()
     if is_beside_job:
         headroom.require(node, subject.rank, replays=True)
-    command, trainer = list(started.command), node.processes.get(subject.loader["process"])
+    command = list(started.command)
+    trainer = node.processes.get(subject.loader["process"])
     python = trainer.executable if trainer and trainer.executable and os.path.isfile(trainer.executable) else None
     if python and command[0].startswith("python"):
         command[0] = python

@@ -16,7 +16,9 @@ _SETTLING = 2 * MIB
 
 def epoch_total(outcome: Outcome) -> list[int] | None:
     """None for a stream of unknown length, and for a pass too short to show a trend."""
-    peak, read, length = outcome.total(), len(outcome.batches), outcome.loader.get("epoch_batches")
+    peak = outcome.total()
+    read = len(outcome.batches)
+    length = outcome.loader.get("epoch_batches")
     if peak is None or outcome.status != "ok":
         return None
     if outcome.epochs or (length is not None and read >= length):
@@ -33,7 +35,8 @@ def epoch_total(outcome: Outcome) -> list[int] | None:
     new = [min(grown[third], allocated[third + 1] - allocated[third]) for third in (0, 1)]
     copied = [grown[third] - new[third] for third in (0, 1)]
     # No worker can copy more than the dataset's objects take up, and that size is itself an estimate.
-    copyable, so_far = outcome.loader["workers"] * outcome.loader["object_bytes"], held[2] - points[0][1]
+    copyable = outcome.loader["workers"] * outcome.loader["object_bytes"]
+    so_far = held[2] - points[0][1]
     least_left, most_left = (max(0, copyable * share - so_far) for share in (0.85, 1.1))
     low = _slowing(new, thirds_left) + min(_slowing(copied, thirds_left), least_left)
     high = max(new[1], sum(new) / 2 * bool(new[1])) * thirds_left + min(copied[1] * thirds_left, most_left)

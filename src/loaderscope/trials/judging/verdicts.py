@@ -14,8 +14,10 @@ from loaderscope.trials.judging.outcome import Outcome
 from loaderscope.trials.plan import FOR_EITHER, FOR_SPEED, names_in
 
 TRUSTED_DATA = ("identical", "corrected", "reordered")
-_MEMORY_NOISE, _MEMORY_SHARE = 12 * MIB, 0.05
-_SPEED_NOISE, _SIDE_EFFECT_NOISE = 0.1, 0.25
+_MEMORY_NOISE = 12 * MIB
+_MEMORY_SHARE = 0.05
+_SPEED_NOISE = 0.1
+_SIDE_EFFECT_NOISE = 0.25
 _WORTHWHILE_LOSS = 2.0
 """A fix that does what it is for may cost up to this factor elsewhere, and is then said to."""
 
@@ -39,7 +41,8 @@ def speed_may_differ(baseline: Outcome, variant: Outcome) -> bool:
 
 def judge(baselines: Sequence[Outcome], variants: Sequence[Outcome], data: str) -> Verdict:
     """From all passes of the unchanged loader and of the variant. The first of each is the one that is shown."""
-    baseline, variant = baselines[0], variants[0]
+    baseline = baselines[0]
+    variant = variants[0]
     names = names_in(variant.order.fixes)
     if data == "different":
         return Verdict("worse", "It changes the data.")
@@ -71,7 +74,8 @@ def judge(baselines: Sequence[Outcome], variants: Sequence[Outcome], data: str) 
 
 
 def _still_growing(baseline: Outcome) -> str:
-    projected, peak = projection.epoch_total(baseline), baseline.total()
+    projected = projection.epoch_total(baseline)
+    peak = baseline.total()
     grows = projected is not None and peak is not None and projected[0] > 1.2 * peak
     return " The unchanged loader was still growing, so a longer trial may tell them apart." if grows else ""
 
@@ -80,7 +84,8 @@ def _memory(baselines: Sequence[Outcome], variant: Outcome) -> Effect | None:
     """Compared over the same number of batches."""
     count = min(len(baselines[0].batches), len(variant.batches))
     totals = [each.total(count) for each in baselines if len(each.batches) >= count]
-    before, after = [total for total in totals if total], variant.total(count)
+    before = [total for total in totals if total]
+    after = variant.total(count)
     if not before or not after:
         return None
     # What the trainer held at the fork is the same in every pass, however large it is.
@@ -94,7 +99,8 @@ def _memory(baselines: Sequence[Outcome], variant: Outcome) -> Effect | None:
 
 def _between_peaks(baseline: Outcome, variant: Outcome, noise: float) -> Effect | None:
     """Returning freed memory cannot lower a peak at which that memory is in use."""
-    before, after = baseline.usual_total, variant.usual_total
+    before = baseline.usual_total
+    after = variant.usual_total
     is_fair = "trim-heap" in names_in(variant.order.fixes) and len(variant.batches) >= len(baseline.batches)
     if not is_fair or not before or not after or before - after <= noise:
         return None
@@ -125,7 +131,8 @@ def _speed(baselines: Sequence[Outcome], variants: Sequence[Outcome]) -> Effect 
 
 
 def _cache(baseline: Outcome, variant: Outcome) -> Effect | None:
-    before, after = baseline.cached_late, variant.cached_late
+    before = baseline.cached_late
+    after = variant.cached_late
     if "drop-cache" not in names_in(variant.order.fixes) or before is None or after is None:
         return None
     if before - after < max(_MEMORY_NOISE, before / 4):

@@ -70,7 +70,8 @@ def _against_one_process(baseline: Outcome, variant: Outcome, rerun: Rerun) -> D
         return Data("unverifiable", "The batches changed, and a pass with no workers could not confirm them.")
     if not same:
         return Data("different", "The batches match neither the unchanged loader's nor those read with no workers.")
-    count, differing = min(len(baseline.batches), len(variant.batches)), _differing(baseline, variant)
+    count = min(len(baseline.batches), len(variant.batches))
+    differing = _differing(baseline, variant)
     before = (
         f"{differing:,} of {words.count(count, 'batch')} were damaged" if differing else "The unchanged loader failed"
     )

@@ -11,14 +11,16 @@ from loaderscope.captures.session import Session
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store.reader import RunFolder
 
-_START_SECONDS, _LONGEST_SECONDS = 10.0, 300.0
+_START_SECONDS = 10.0
+_LONGEST_SECONDS = 300.0
 
 
 class Capturing:
     def __init__(self, run: Path, workers: int) -> None:
         self._session: Session | None = None
         self._problem: str | None = None
-        folder, deadline = RunFolder(run), time.monotonic() + _START_SECONDS
+        folder = RunFolder(run)
+        deadline = time.monotonic() + _START_SECONDS
         while self._session is None and time.monotonic() < deadline:
             try:
                 self._session = Session(*targets.chosen(folder, 0 if workers else None, None, None), _LONGEST_SECONDS)

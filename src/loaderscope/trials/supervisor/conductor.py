@@ -38,11 +38,13 @@ def conduct(session: Session) -> tuple[str, str | None]:
 
 class _Conductor:
     def __init__(self, session: Session, snapshot: sources.Snapshot) -> None:
-        self._session, self._snapshot = session, snapshot
+        self._session = session
+        self._snapshot = snapshot
         self._reruns: list[Outcome] = []
 
     def run(self) -> None:
-        state, order = self._session.state, self._session.plan.baseline()
+        state = self._session.state
+        order = self._session.plan.baseline()
         variants = state["variants"]
         baseline = self._measure(variants[0], order)
         if baseline.status == "ok":

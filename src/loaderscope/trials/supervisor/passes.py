@@ -40,7 +40,8 @@ _CONTENDED_SHARE = 0.25
 
 class _Stop(Exception):
     def __init__(self, status: str, error: str | None = None) -> None:
-        self.status, self.error = status, error
+        self.status = status
+        self.error = error
 
 
 def run(session: Session, snapshot: Snapshot, order: Order, variant: State | None = None) -> Outcome:
@@ -50,7 +51,9 @@ def run(session: Session, snapshot: Snapshot, order: Order, variant: State | Non
 
 class _Pass:
     def __init__(self, session: Session, snapshot: Snapshot, order: Order, variant: State | None) -> None:
-        self._session, self._snapshot, self._variant = session, snapshot, variant
+        self._session = session
+        self._snapshot = snapshot
+        self._variant = variant
         self._outcome = Outcome(order)
         self._recording: Recording | None = None
         self._capturing: Capturing | None = None
@@ -65,7 +68,9 @@ class _Pass:
 
     def _start(self) -> tuple[int, Wire]:
         self._snapshot.wire.send("fork")
-        pid, wire, deadline = None, None, time.monotonic() + _START_SECONDS
+        pid = None
+        wire = None
+        deadline = time.monotonic() + _START_SECONDS
         while pid is None or wire is None:
             wire = wire or self._session.accept(_POLL_SECONDS)
             if pid is None and (message := self._snapshot.wire.receive(0.01)) and message["kind"] == "started":
@@ -84,7 +89,8 @@ class _Pass:
                 self._session.tick()
                 self._check_life()
         except _Stop as stop:
-            outcome.status, outcome.error = stop.status, stop.error
+            outcome.status = stop.status
+            outcome.error = stop.error
         finally:
             self._end()
         return outcome
@@ -94,7 +100,8 @@ class _Pass:
             self._take(message)
 
     def _take(self, message: Message) -> None:
-        outcome, kind = self._outcome, message.pop("kind")
+        outcome = self._outcome
+        kind = message.pop("kind")
         if kind == "prepared":
             self._begin(message)
         elif kind == "first":
@@ -106,7 +113,8 @@ class _Pass:
             self._wire.send("go")
         elif kind == "batches":
             outcome.batches += [Batch(*batch) for batch in message["batches"]]
-            outcome.epochs, outcome.moved = message["epochs"], message["moved"]
+            outcome.epochs = message["epochs"]
+            outcome.moved = message["moved"]
         elif kind == "done":
             self._measure(exact=True)
             outcome.contended = self._waited_for_cores() > _CONTENDED_SHARE
@@ -153,7 +161,8 @@ class _Pass:
         node = creation.create_node(
             session.folder / name, command, mode="run", environment={}, directory="", listed=False
         )
-        self._recording, self._variant["run"] = Recording(node, spool_parent=session.work), name
+        self._recording = Recording(node, spool_parent=session.work)
+        self._variant["run"] = name
         limit = session.state["limit_bytes"]
         given = limit if limit < session.room.limit.bytes else None  # otherwise its collector finds the same one
         self._recording.start(self._pid, mode="run", memory_limit=given, quiet=True)
@@ -166,7 +175,8 @@ class _Pass:
         sample = self._meter.sample(exact=exact)
         if sample is None:
             return
-        outcome, cap = self._outcome, self._session.plan.memory_limit
+        outcome = self._outcome
+        cap = self._session.plan.memory_limit
         if outcome.loader:  # while a fix is applied, the old and the new copy are both held for a moment
             outcome.samples.append((count or len(outcome.batches), sample))
             self._show()
@@ -227,7 +237,8 @@ class _Pass:
         path = Path(self._session.work, workplace.STACKS)
         path.write_bytes(b"")
         process_tree.send(pid, workplace.STACK_SIGNAL)
-        dump, deadline = b"", time.monotonic() + patience
+        dump = b""
+        deadline = time.monotonic() + patience
         while time.monotonic() < deadline and (not dump or dump != path.read_bytes()):
             dump = path.read_bytes()
             time.sleep(0.01)

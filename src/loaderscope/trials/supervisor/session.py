@@ -29,7 +29,10 @@ class Refused(Exception):
 
 class Session:
     def __init__(self, plan: Plan, folder: Path, work: str, listener: socket.socket) -> None:
-        self.plan, self.folder, self.work, self._listener = plan, folder, work, listener
+        self.plan = plan
+        self.folder = folder
+        self.work = work
+        self._listener = listener
         self.room = Room(plan.job)
         self.directory: str | None = plan.directory
         self.state: folders.State = {

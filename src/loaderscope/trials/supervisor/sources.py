@@ -28,7 +28,8 @@ from loaderscope.trials.wire import Wire
 from loaderscope.trials.workplace import Terms
 
 _SNAPSHOT_SECONDS = 150.0
-_REPLAY_SECONDS, _LEAST_REPLAY_SECONDS = 1800.0, 120.0
+_REPLAY_SECONDS = 1800.0
+_LEAST_REPLAY_SECONDS = 120.0
 _PACKAGE = Path(loaderscope.__file__).parent
 
 
@@ -54,7 +55,8 @@ def snapshot_for(session: Session) -> Iterator[Snapshot]:
         greeting = wire.receive(_SNAPSHOT_SECONDS) or {"kind": "refused", "why": "The job's snapshot died at once."}
         if greeting["kind"] == "refused":
             raise Refused(greeting["why"])
-        pid, started = greeting["pid"], identity.start_of(greeting["pid"])
+        pid = greeting["pid"]
+        started = identity.start_of(greeting["pid"])
         session.directory = greeting["directory"]
         try:
             if greeting["confinement"] is not None:
@@ -81,7 +83,8 @@ def _require_consent(session: Session, confinement: Confinement) -> None:
 
 def _from_job(session: Session) -> Wire:
     """With no trainer to ask, the requester holds the loader and forks by itself."""
-    job, reply = session.plan.job, None
+    job = session.plan.job
+    reply = None
     if job is not None and "trainer" in job:
         session.announce("Waiting for the job's next batch")
         node = next(node for node in RunFolder(job["run"]).nodes if node.name == job["node"])
@@ -101,7 +104,8 @@ def _from_job(session: Session) -> Wire:
 
 @contextlib.contextmanager
 def _from_command(session: Session, terms: Terms) -> Iterator[Wire]:
-    plan, work = session.plan, session.work
+    plan = session.plan
+    work = session.work
     grant = gpus.grant(session.room.job)
     session.state["notes"] += filter(None, [grant.note])
     terms = terms._replace(has_gpu=grant.visible != "", withheld_gpus=grant.withheld)
@@ -154,7 +158,8 @@ def _environment(session: Session, spool: str, grant: gpus.Grant) -> dict[str, s
 
 
 def _await_loader(session: Session, script: subprocess.Popen[bytes], grant: gpus.Grant) -> Wire:
-    plan, meter = session.plan, Meter(script.pid)
+    plan = session.plan
+    meter = Meter(script.pid)
     patience = _REPLAY_SECONDS if plan.seconds is None else max(_LEAST_REPLAY_SECONDS, 20 * plan.seconds)
     deadline = time.monotonic() + patience
     while (wire := session.accept(0.05)) is None:
