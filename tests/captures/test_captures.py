@@ -109,7 +109,7 @@ def test_the_capture_is_marked_and_memrays_file_opens_without_the_jobs_secrets(j
     reader = memray.FileReader(capture.folder / layout.MEMRAY_FILE)
     assert sum(record.size for record in reader.get_leaked_allocation_records()) >= LEAK
     assert reader.metadata.command_line.strip() == "train.py --token *** *** ***"
-    assert not any(SECRET.encode() in path.read_bytes() for path in capture.folder.iterdir())
+    assert not any(SECRET.encode() in path.read_bytes() for path in capture.folder.rglob("*") if path.is_file())
 
 
 def test_nothing_of_a_capture_stays_open(job):
