@@ -8,20 +8,19 @@ from loaderscope.model.words import MIB
 from loaderscope.trials import folder
 from loaderscope.trials.client import result
 from loaderscope.trials.judging import projection, verdicts, verification
-from loaderscope.trials.judging.outcome import Batch, Outcome
+from loaderscope.trials.judging.measured import Batch, MemorySample, PassResult
 from loaderscope.trials.plan import Order, Plan
-from loaderscope.trials.supervisor.meter import Sample
 
 
 def outcome(fix=None, *, rate=50, total=500, digests=range(300), copied=None, leaked=None, moved=(), **loader):
     digests = list(digests)
-    made = Outcome(Order([fix] if fix else [], len(digests), 6), moved=list(moved))
+    made = PassResult(Order([fix] if fix else [], len(digests), 6), moved=list(moved))
     made.loader = {"workers": 2, "iterable": False, "epoch_batches": 3000, "object_bytes": 0} | loader
     made.batches = [Batch(0, index / rate, digest) for index, digest in enumerate(digests)]
     for count in range(1, len(digests) + 1):
         old, new = (MIB * grow(count) if grow else 0 for grow in (copied, leaked))
         size = total * MIB + old + new
-        made.samples.append((count, Sample(size, 0, size, ((old + new) / 2,) * 2, 900 * MIB + new, 0)))
+        made.samples.append((count, MemorySample(size, 0, size, ((old + new) / 2,) * 2, 900 * MIB + new, 0)))
     return made
 
 

@@ -7,22 +7,21 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from loaderscope.fixes.loaders import inner_loader
+from loaderscope.hook import snapshots
 from loaderscope.model import records, words
 from loaderscope.model.errors import LoaderscopeError, UsageError
 from loaderscope.store import spool
 from loaderscope.store.reader import RunFolder
 from loaderscope.trials import protection
-from loaderscope.trials.child import snapshot
 from loaderscope.trials.client import consent, requesting, result, routes
 from loaderscope.trials.folder import State
 from loaderscope.trials.plan import Plan, parse_variants
 
 
 def trial(
-    loader: Any,
+    loader: object,
     fixes: Sequence[str] | str | None = None,
     *,
     batches: int | None = None,
@@ -34,9 +33,17 @@ def trial(
 ) -> result.Trial:
     """Run the loader as it is and with each of `fixes`, in forks, and compare memory, speed and batches.
 
-    Each string is one variant, in which commas combine fixes. With none, the diagnosis chooses them.
-    Neither the loader nor its dataset is changed. `network` lets it reach the network and local services.
-    Where this machine cannot isolate some part of a trial, you are asked once; `yes` agrees in advance.
+    Neither the loader nor its dataset is changed.
+
+    Args:
+        loader: A DataLoader, or a framework's wrapper around one.
+        fixes: Each string is one variant, in which commas combine fixes. With none, the diagnosis chooses them.
+        batches: The most batches that a variant reads.
+        seconds: How long the unchanged loader reads. A variant gets twice as long for the same batches.
+        memory_limit: A variant that takes more is stopped. In bytes, or like "8GiB".
+        scratch: A folder that the loader may really write to.
+        network: Lets the loader reach the network and local services.
+        yes: Agrees in advance to what this machine cannot isolate. Otherwise you are asked once.
     """
     if inner_loader(loader) is None:
         raise UsageError(f"A {type(loader).__name__} is not a DataLoader. Pass the DataLoader itself.")
@@ -67,8 +74,8 @@ def trial(
     return result.result_of(folder, state)
 
 
-def _run(loader: Any, plan: Plan, run: RunFolder | None) -> tuple[Path, State]:
-    folder = requesting.start(plan, run, lambda work: snapshot.take(loader, work)())
+def _run(loader: object, plan: Plan, run: RunFolder | None) -> tuple[Path, State]:
+    folder = requesting.start(plan, run, lambda work: snapshots.take(loader, work)())
     return folder, requesting.follow(folder)
 
 

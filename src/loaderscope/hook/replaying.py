@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
-from loaderscope.hook import loaders, trainer
+from loaderscope.hook import helper, loaders, trainer
 from loaderscope.model import records
+from loaderscope.model.entries import TrialModule
 
 
 def install() -> None:
@@ -14,19 +14,19 @@ def install() -> None:
         trainer.before_epoch.append(_take_over)
 
 
-def _take_over(loader: Any, number: int) -> None:
+def _take_over(loader: object, number: int) -> None:
     work = os.environ.get(records.REPLAY_VARIABLE)
     if not work:  # a fork that the trial has made
         return
-    from loaderscope.trials import workplace
-    from loaderscope.trials.child import factory
+    from loaderscope.trials import work_folder
 
-    terms = workplace.terms(work)
+    snapshots = helper.import_safely(TrialModule.SNAPSHOTS.value)
+    terms = work_folder.terms(work)
     if terms.route == "replay" and number == terms.loader:
         known = loaders.recognise(loader)
         if _rank() == terms.rank:
-            factory.hand_over(loader, work, known.framework)
-        factory.stand_still()  # another rank, which must not train on either
+            snapshots.hand_over(loader, work, known.framework)
+        snapshots.stand_still()  # another rank, which must not train on either
 
 
 def _rank() -> int:

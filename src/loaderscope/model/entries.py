@@ -14,4 +14,13 @@ class Program(enum.Enum):
     PAGE_SERVER = "loaderscope.ui.server_process"
     SUPERVISOR = "loaderscope.trials.supervisor.main"
     CONFINEMENT = "loaderscope.trials.child.confinement"
-    FACTORY = "loaderscope.trials.child.factory"
+    FACTORY = "loaderscope.hook.factory"
+
+
+class TrialModule(enum.Enum):
+    """A module of a trial that brings torch with it."""
+
+    SNAPSHOTS = "loaderscope.hook.snapshots"
+    """The hook imports it when a trial asks."""
+    READING = "loaderscope.trials.child.reading"
+    """The supervisor looks for its file in a stack."""

@@ -14,10 +14,10 @@ from loaderscope.linux import programs
 from loaderscope.model import words
 from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError
-from loaderscope.trials import endpoints, workplace
+from loaderscope.trials import endpoints, work_folder
 from loaderscope.trials.child.confinement import Confinement
 from loaderscope.trials.plan import Plan
-from loaderscope.trials.workplace import Terms
+from loaderscope.trials.work_folder import Terms
 
 MEANINGS = {
     "bubblewrap-overlay": "writes to the working folder go to a throwaway overlay; other writes are refused",
@@ -38,7 +38,7 @@ OPEN_PARTS = {
 _PROBE_SECONDS = 60
 
 
-class Shield(NamedTuple):
+class ConfinedCommand(NamedTuple):
     prefix: tuple[str, ...]
     """What goes before the command."""
     confinement: Confinement
@@ -72,11 +72,11 @@ def terms_for(plan: Plan, work: str, shared_memory_bytes: int) -> Terms:
     )
 
 
-def for_command(terms: Terms, work: str, directory: str) -> Shield:
+def for_command(terms: Terms, work: str, directory: str) -> ConfinedCommand:
     """The best that works here. Each way is tried, since containers and file systems rule some out."""
     confined = programs.command(Program.CONFINEMENT, work, flags=("-I",))
     for wrapper in _wrappers(directory, work, terms.writable):
-        workplace.set_terms(work, terms._replace(writable=[*wrapper.overlaid, *terms.writable]))
+        work_folder.set_terms(work, terms._replace(writable=[*wrapper.overlaid, *terms.writable]))
         prefix = (*wrapper.prefix, *confined)
         try:
             tried = subprocess.run(prefix, cwd=directory, capture_output=True, timeout=_PROBE_SECONDS, check=True)
@@ -85,18 +85,18 @@ def for_command(terms: Terms, work: str, directory: str) -> Shield:
         found = Confinement(*json.loads(tried.stdout))
         if wrapper.name is not None:
             found = Confinement(wrapper.name, [part for part in found.open if part != "files"])
-            workplace.set_terms(work, workplace.terms(work)._replace(agreed=[*terms.agreed, "files"]))
-        return Shield(prefix, found)
+            work_folder.set_terms(work, work_folder.terms(work)._replace(agreed=[*terms.agreed, "files"]))
+        return ConfinedCommand(prefix, found)
     raise LoaderscopeError(f"The sandbox cannot start in {directory}. `loaderscope doctor` checks this machine.")
 
 
 def probe(plan: Plan) -> Confinement:
     """What will hold when this plan's command runs."""
-    work = workplace.create()
+    work = work_folder.create()
     try:
         return for_command(terms_for(plan, work, words.MIB), work, plan.directory).confinement
     finally:
-        workplace.remove(work)
+        work_folder.remove(work)
 
 
 def _wrappers(directory: str, work: str, writable: Sequence[str]) -> Iterator[_Wrapper]:

@@ -9,6 +9,7 @@ from typing import Any
 from loaderscope.hook import helper, loaders, trainer
 from loaderscope.linux.unpatched import time
 from loaderscope.model import words
+from loaderscope.model.entries import TrialModule
 from loaderscope.model.errors import LoaderscopeError
 
 _PATIENCE = 100.0
@@ -18,7 +19,7 @@ _IDLE_SHARE = 0.03
 
 
 def answer(loader: int, work: str) -> dict[str, Any]:
-    fork = _Fork(helper.import_safely("loaderscope.trials.child.snapshot").take, loader, work)
+    fork = _Fork(helper.import_safely(TrialModule.SNAPSHOTS.value).take, loader, work)
     trainer.at_next_batch.append(fork.attempt)
     try:
         _await(fork)
@@ -32,7 +33,7 @@ def answer(loader: int, work: str) -> dict[str, Any]:
 
 
 class _Fork:
-    def __init__(self, take: Callable[..., Callable[[], None]], number: int, work: str) -> None:
+    def __init__(self, take: Callable[[object, str, str | None], Callable[[], None]], number: int, work: str) -> None:
         self._take = take
         self._number = number
         self._work = work

@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 from loaderscope.linux import landlock, namespaces, seccomp
 from loaderscope.linux.seccomp import Rule
-from loaderscope.trials import workplace
-from loaderscope.trials.workplace import Terms
+from loaderscope.trials import work_folder
+from loaderscope.trials.work_folder import Terms
 
 _PLAIN_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/ptmx")
 _GPU_DEVICES = ("/dev/nvidia*", "/dev/kfd", "/dev/dri", "/dev/dxg")
@@ -76,7 +76,7 @@ def _enter_view(terms: Terms, work: str) -> _View:
     files = _succeeds(lambda: namespaces.make_read_only(terms.writable))
     hidden = [*terms.sockets, *terms.pipes, *terms.withheld_gpus]
     endpoints = _succeeds(lambda: namespaces.hide(hidden, os.path.join(work, "blank")))
-    memory = os.path.join(work, workplace.MEMORY)
+    memory = os.path.join(work, work_folder.MEMORY)
     shared_memory = _succeeds(lambda: namespaces.own_shared_memory(memory, terms.shared_memory_bytes, terms.writable))
     with contextlib.suppress(OSError):
         os.chdir(os.getcwd())  # onto whatever now covers it
@@ -127,7 +127,7 @@ def _signal_rules() -> list[Rule]:
 
 def main(work: str, *command: str) -> None:
     """Run a command confined. With none, print what confinement this machine gives."""
-    terms = workplace.terms(work)
+    terms = work_folder.terms(work)
     confinement = confine(terms, work)
     if not command:
         print(json.dumps(confinement))

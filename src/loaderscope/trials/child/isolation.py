@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
-import importlib
 import multiprocessing.process
 import multiprocessing.util
 import os
 import signal
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from multiprocessing import resource_tracker
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from loaderscope.census import inspection
 from loaderscope.census.walker import loader_roots, walk
 from loaderscope.model import records
-from loaderscope.trials import workplace
+from loaderscope.trials import work_folder
 from loaderscope.trials.child import inherited, mappings
 
 _COLLECTIVES = """all_gather all_gather_into_tensor all_gather_object all_reduce all_to_all barrier broadcast
@@ -29,12 +28,15 @@ _kept: list[object] = []
 """What was replaced. Its finalizers must never run."""
 
 
-def hook() -> Any:
-    """The hook's patches. The hook stands above the sandbox, and this is the one place that reaches up to it."""
-    return importlib.import_module("loaderscope.hook.patches")
+class HookSwitch(NamedTuple):
+    """From whoever takes the snapshot. A fork leaves the job's run, and each pass is recorded as a run of its own."""
+
+    install: Callable[[str], None]
+    """Takes the spool to report to."""
+    uninstall: Callable[[], None]
 
 
-def obstacle(loader: Any) -> str | None:
+def obstacle(loader: object) -> str | None:
     """Why a snapshot of a live job could not read this loader."""
     for place in walk(loader_roots(loader), seconds=1):
         if inspection.is_a(place.value, "multiprocessing.managers", "BaseProxy"):
@@ -54,9 +56,9 @@ def cut_off(positions: Mapping[int, inherited.Position], work: str, keep: int) -
     _leave_torch()
 
 
-def leave_job() -> None:
+def leave_job(hook: HookSwitch) -> None:
     """The first thing that a fork does."""
-    hook().uninstall()
+    hook.uninstall()
     for name in (records.SPOOL_VARIABLE, records.FIX_VARIABLE, records.REPLAY_VARIABLE):
         os.environ.pop(name, None)
     _reset_signals()
@@ -92,7 +94,7 @@ def _forget_helpers(work: str) -> None:
     finalizers.clear()
     settings = state.current_process()._config
     settings.pop("tempdir", None)
-    settings.update(daemon=False, semprefix=f"/{workplace.semaphore_prefix(work)}")
+    settings.update(daemon=False, semprefix=f"/{work_folder.semaphore_prefix(work)}")
     for module, name in (("forkserver", "_forkserver"), ("resource_tracker", "_resource_tracker")):
         if helper := getattr(sys.modules.get(f"multiprocessing.{module}"), name, None):
             preloaded = {key: value for key, value in vars(helper).items() if key == "_preload_modules"}

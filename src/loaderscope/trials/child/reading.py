@@ -22,8 +22,9 @@ from loaderscope.fixes.snippets import Names
 from loaderscope.linux import shared_memory
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import spool
-from loaderscope.trials import workplace
-from loaderscope.trials.child import digests, isolation, seeding
+from loaderscope.trials import work_folder
+from loaderscope.trials.child import digests, seeding
+from loaderscope.trials.child.isolation import HookSwitch
 from loaderscope.trials.plan import Order
 from loaderscope.trials.wire import Message, Wire
 
@@ -33,8 +34,8 @@ _REPORT_SECONDS = 0.01
 _MOST_WATCHED_FILES = 64
 
 
-def serve(original: Any, names: Names, framework: str | None, work: str) -> None:
-    stacks = os.path.join(work, workplace.STACKS)
+def serve(original: Any, names: Names, framework: str | None, work: str, hook: HookSwitch) -> None:
+    stacks = os.path.join(work, work_folder.STACKS)
     seeding.dump_stacks_on_signal(stacks)
     wire = Wire.connect(work)
     message = wire.receive()
@@ -45,7 +46,7 @@ def serve(original: Any, names: Names, framework: str | None, work: str) -> None
         loader, described = _prepare(original, order, names, framework)
         wire.send("prepared", **described)
         if start := wire.receive():
-            _record_in(start["spool"])
+            _record_in(start["spool"], hook)
             reader = _Reader(loader, order, wire, stacks)  # named, so that its workers stay to be measured
             reader.read()
     except LoaderscopeError as error:
@@ -103,9 +104,9 @@ def _length(loader: Any) -> int | None:
         return None
 
 
-def _record_in(folder: str | None) -> None:
+def _record_in(folder: str | None, hook: HookSwitch) -> None:
     if folder is not None:
-        isolation.hook().install(folder)
+        hook.install(folder)
         spool.tell(folder, "snapshot", pid=os.getppid(), throughout=True)
 
 

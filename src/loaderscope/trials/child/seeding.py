@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
-from loaderscope.trials.workplace import STACK_SIGNAL
+from loaderscope.trials.work_folder import STACK_SIGNAL
 
 
 def seed_all(seed: int) -> None:

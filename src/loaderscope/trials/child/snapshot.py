@@ -14,7 +14,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import loaderscope
 from loaderscope.census import inspection
@@ -24,12 +24,13 @@ from loaderscope.linux import process_tree
 from loaderscope.model import records
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import spool
-from loaderscope.trials import workplace
+from loaderscope.trials import work_folder
 from loaderscope.trials.child import confinement, inherited, isolation, mappings, reading
+from loaderscope.trials.child.isolation import HookSwitch
 from loaderscope.trials.wire import Wire, is_readable
 
 
-def take(loader: Any, work: str, framework: str | None = None) -> Callable[[], None]:
+def take(loader: object, work: str, framework: str | None, hook: HookSwitch) -> Callable[[], None]:
     """Fork. The caller goes on at once, and must call what is returned, from any thread, to collect the child."""
     positions = inherited.positions()
     answer, answering = os.pipe()
@@ -45,7 +46,7 @@ def take(loader: Any, work: str, framework: str | None = None) -> Callable[[], N
             if snapshot := os.fork():
                 os.write(answering, str(snapshot).encode())
             else:
-                _live(loader, work, framework, positions)
+                _live(loader, work, framework, hook, positions)
         finally:
             os._exit(0)
     os.close(answering)
@@ -79,10 +80,12 @@ def _announce(pid: int) -> None:
         spool.tell(folder, "snapshot", pid=pid)
 
 
-def _live(held: Any, work: str, framework: str | None, positions: dict[int, inherited.Position]) -> None:
+def _live(
+    held: object, work: str, framework: str | None, hook: HookSwitch, positions: dict[int, inherited.Position]
+) -> None:
     gc.disable()  # the job's garbage is the job's to finalize
     os.setsid()
-    isolation.leave_job()
+    isolation.leave_job(hook)
     wire = Wire.connect(work)
     if wire.receive() is None:  # the terms are ready
         return
@@ -90,7 +93,7 @@ def _live(held: Any, work: str, framework: str | None, positions: dict[int, inhe
         # Wrappers are left out: they move batches to the GPU, and synchronise with other ranks.
         loader = inner_loader(held)
         confined = _settle(loader, work, lambda: isolation.cut_off(positions, work, keep=wire.fileno()))
-        names = _names(loader)
+        names = _names(loader, loader.dataset)
     except Exception as error:  # noqa: BLE001 - whatever the job's state made of it, the supervisor must hear
         why = str(error) if isinstance(error, LoaderscopeError) else repr(error)
         wire.send("refused", why=f"The job cannot be forked safely: {why}.")
@@ -99,7 +102,7 @@ def _live(held: Any, work: str, framework: str | None, positions: dict[int, inhe
     try:
         while not wire.closed:
             if wire.receive(0.1):
-                _start_pass(wire, lambda: reading.serve(loader, names, framework, work))
+                _start_pass(wire, lambda: reading.serve(loader, names, framework, work, hook))
             for pid, code in process_tree.reap().items():
                 wire.send("ended", pid=pid, code=code)
     finally:
@@ -107,9 +110,9 @@ def _live(held: Any, work: str, framework: str | None, positions: dict[int, inhe
         os.killpg(0, signal.SIGKILL)
 
 
-def _settle(loader: Any, work: str, cut_off: Callable[[], None]) -> confinement.Confinement | None:
+def _settle(loader: object, work: str, cut_off: Callable[[], None]) -> confinement.Confinement | None:
     """None for the fork of a replay, which was confined from its start."""
-    terms = workplace.terms(work)
+    terms = work_folder.terms(work)
     process_tree.give_way()
     process_tree.adopt_orphans()
     # Spawned workers need this package, which the job's environment may lack.
@@ -145,15 +148,15 @@ def _be_pass(wire: Wire, serve: Callable[[], None]) -> NoReturn:
         os._exit(1)
 
 
-def _names(loader: Any) -> Names:
+def _names(loader: object, dataset: object) -> Names:
     """What the user's code calls the loader and its dataset."""
     variables = [(name, value) for name, value in _variables() if name.isidentifier() and name[0] != "_"]
     loaders = (name for name, value in variables if value is loader or inner_loader(value) is loader)
-    datasets = (name for name, value in variables if value is loader.dataset)
+    datasets = (name for name, value in variables if value is dataset)
     return Names(next(loaders, Names().loader), next(datasets, Names().dataset))
 
 
-def _variables() -> Iterator[tuple[str, Any]]:
+def _variables() -> Iterator[tuple[str, object]]:
     """The outermost first, since that is where a loader is built."""
     yield from list(vars(sys.modules["__main__"]).items())
     for frame, _ in reversed(list(traceback.walk_stack(sys._getframe()))):

@@ -109,9 +109,9 @@ def as_json(trial: Trial) -> dict[str, Any]:
 
 def conditions(state: State) -> str:
     """The route, the protection and the pace."""
-    shield = state["protection"]
+    name = state["protection"]
     pause = state["pause_seconds"]
-    guarded = f" Protection: {shield}; {protection.MEANINGS[shield]}." if shield in protection.MEANINGS else ""
+    guarded = f" Protection: {name}; {protection.MEANINGS[name]}." if name in protection.MEANINGS else ""
     if state["open"]:
         guarded += f" {protection.warning(state['open'])}"
     if state["network"]:

@@ -7,26 +7,26 @@ import statistics
 from collections.abc import Sequence
 
 from loaderscope.model.words import MIB
-from loaderscope.trials.judging.outcome import Outcome
+from loaderscope.trials.judging.measured import PassResult
 
 _FEWEST_BATCHES = 24
 _SETTLING = 2 * MIB
 """Growth of this much in a third may be only a worker's first use of things."""
 
 
-def epoch_total(outcome: Outcome) -> list[int] | None:
+def epoch_total(result: PassResult) -> list[int] | None:
     """None for a stream of unknown length, and for a pass too short to show a trend."""
-    peak = outcome.total()
-    read = len(outcome.batches)
-    length = outcome.loader.get("epoch_batches")
-    if peak is None or outcome.status != "ok":
+    peak = result.total()
+    read = len(result.batches)
+    length = result.loader.get("epoch_batches")
+    if peak is None or result.status != "ok":
         return None
-    if outcome.epochs or (length is not None and read >= length):
+    if result.epochs or (length is not None and read >= length):
         return [round(peak)] * 2
     if length is None or read < _FEWEST_BATCHES:
         return None
     thirds_left = (length - read) / (read / 3)
-    samples = [(count, sample) for count, sample in outcome.samples if count]
+    samples = [(count, sample) for count, sample in result.samples if count]
     # Batches in flight come and go. Of the rest, what was not newly allocated was copied from the trainer.
     points = [(count, sample.total - sample.shared) for count, sample in samples]
     held = _peaks(points, read)
@@ -35,7 +35,7 @@ def epoch_total(outcome: Outcome) -> list[int] | None:
     new = [min(grown[third], allocated[third + 1] - allocated[third]) for third in (0, 1)]
     copied = [grown[third] - new[third] for third in (0, 1)]
     # No worker can copy more than the dataset's objects take up, and that size is itself an estimate.
-    copyable = outcome.loader["workers"] * outcome.loader["object_bytes"]
+    copyable = result.loader["workers"] * result.loader["object_bytes"]
     so_far = held[2] - points[0][1]
     least_left, most_left = (max(0, copyable * share - so_far) for share in (0.85, 1.1))
     low = _slowing(new, thirds_left) + min(_slowing(copied, thirds_left), least_left)

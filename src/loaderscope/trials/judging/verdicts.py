@@ -10,7 +10,7 @@ from loaderscope.model import words
 from loaderscope.model.words import MIB
 from loaderscope.trials.folder import State
 from loaderscope.trials.judging import projection
-from loaderscope.trials.judging.outcome import Outcome
+from loaderscope.trials.judging.measured import PassResult
 from loaderscope.trials.plan import FOR_EITHER, FOR_SPEED, names_in
 
 TRUSTED_DATA = ("identical", "corrected", "reordered")
@@ -29,58 +29,64 @@ class Effect(NamedTuple):
     words: str
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     verdict: str
     why: str
 
 
-def speed_may_differ(baseline: Outcome, variant: Outcome) -> bool:
+def speed_may_differ(baseline: PassResult, variant: PassResult) -> bool:
     """Only then is it worth running both again, to learn the noise."""
     return _speed([baseline], [variant]) is not None
 
 
-def judge(baselines: Sequence[Outcome], variants: Sequence[Outcome], data: str) -> Verdict:
+def judge(baselines: Sequence[PassResult], variants: Sequence[PassResult], data: str) -> Judgement:
     """From all passes of the unchanged loader and of the variant. The first of each is the one that is shown."""
     baseline = baselines[0]
     variant = variants[0]
     names = names_in(variant.order.fixes)
     if data == "different":
-        return Verdict("worse", "It changes the data.")
+        return Judgement("worse", "It changes the data.")
     if baseline.status != "ok":
         ended = {"failed": "failed", "timeout": "hung", "over-memory": "outgrew the cap"}[baseline.status]
         if len(variant.batches) > len(baseline.batches):
-            return Verdict(
+            return Judgement(
                 "better", f"It read {words.count(len(variant.batches), 'batch')}; the unchanged loader {ended}."
             )
-        return Verdict("no-change", f"It did not get as far as the batch at which the unchanged loader {ended}.")
+        return Judgement("no-change", f"It did not get as far as the batch at which the unchanged loader {ended}.")
     found = [_memory(baselines, variant), _speed(baselines, variants), _cache(baseline, variant)]
     effects = [effect for effect in found if effect is not None]
     said = [effect.words for effect in effects]
     if baseline.moved and not variant.moved and "reopen-files" in names:
         files = words.listing([os.path.basename(path) for path in baseline.moved])
-        return Verdict("better", " ".join([f"The workers no longer share their position in {files}.", *said]))
+        return Judgement("better", " ".join([f"The workers no longer share their position in {files}.", *said]))
     if not effects and "persistent-workers" in names and not any(batch.epoch for batch in variant.batches):
         untried = "The trial ended within the first epoch, and persistent workers differ only from the second on."
-        return Verdict("no-change", f"{untried} Raise `--batches` and `--seconds` to reach it.")
+        return Judgement("no-change", f"{untried} Raise `--batches` and `--seconds` to reach it.")
     if not effects:
-        return Verdict("no-change", f"Memory and speed are the same within the noise.{_still_growing(baseline)}")
-    aims = {"speed"} if names <= FOR_SPEED else {"speed", "memory"} if names & (FOR_SPEED | FOR_EITHER) else {"memory"}
+        return Judgement("no-change", f"Memory and speed are the same within the noise.{_still_growing(baseline)}")
+    aims = _aims(names)
     gains = [effect for effect in effects if effect.factor > 1]
     losses = [effect for effect in effects if effect.factor < 1]
     worthwhile = any(gain.what in aims for gain in gains) and all(
         loss.factor > 1 / max(_WORTHWHILE_LOSS, *(gain.factor for gain in gains)) for loss in losses
     )
-    return Verdict("better" if worthwhile or not losses else "worse", " ".join(said))
+    return Judgement("better" if worthwhile or not losses else "worse", " ".join(said))
 
 
-def _still_growing(baseline: Outcome) -> str:
+def _aims(names: set[str]) -> set[str]:
+    if names <= FOR_SPEED:
+        return {"speed"}
+    return {"speed", "memory"} if names & (FOR_SPEED | FOR_EITHER) else {"memory"}
+
+
+def _still_growing(baseline: PassResult) -> str:
     projected = projection.epoch_total(baseline)
     peak = baseline.total()
     grows = projected is not None and peak is not None and projected[0] > 1.2 * peak
     return " The unchanged loader was still growing, so a longer trial may tell them apart." if grows else ""
 
 
-def _memory(baselines: Sequence[Outcome], variant: Outcome) -> Effect | None:
+def _memory(baselines: Sequence[PassResult], variant: PassResult) -> Effect | None:
     """Compared over the same number of batches."""
     count = min(len(baselines[0].batches), len(variant.batches))
     totals = [each.total(count) for each in baselines if len(each.batches) >= count]
@@ -97,7 +103,7 @@ def _memory(baselines: Sequence[Outcome], variant: Outcome) -> Effect | None:
     return Effect("memory", before[0] / after, f"The total {way} from {words.size(before[0])} to {words.size(after)}.")
 
 
-def _between_peaks(baseline: Outcome, variant: Outcome, noise: float) -> Effect | None:
+def _between_peaks(baseline: PassResult, variant: PassResult, noise: float) -> Effect | None:
     """Returning freed memory cannot lower a peak at which that memory is in use."""
     before = baseline.usual_total
     after = variant.usual_total
@@ -108,7 +114,7 @@ def _between_peaks(baseline: Outcome, variant: Outcome, noise: float) -> Effect 
     return Effect("memory", before / after, said)
 
 
-def _speed(baselines: Sequence[Outcome], variants: Sequence[Outcome]) -> Effect | None:
+def _speed(baselines: Sequence[PassResult], variants: Sequence[PassResult]) -> Effect | None:
     """Every pass of the one must be clear of every pass of the other."""
     variant = variants[0]
     before, after = ([each.rate for each in passes if each.rate] for passes in (baselines, variants))
@@ -130,7 +136,7 @@ def _speed(baselines: Sequence[Outcome], variants: Sequence[Outcome]) -> Effect 
     return Effect("speed", min(after) / max(before) if way == "rises" else max(after) / min(before), said)
 
 
-def _cache(baseline: Outcome, variant: Outcome) -> Effect | None:
+def _cache(baseline: PassResult, variant: PassResult) -> Effect | None:
     before = baseline.cached_late
     after = variant.cached_late
     if "drop-cache" not in names_in(variant.order.fixes) or before is None or after is None:
@@ -142,7 +148,9 @@ def _cache(baseline: Outcome, variant: Outcome) -> Effect | None:
 
 
 def rate(value: float | None) -> str:
-    return words.UNKNOWN if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    if value is None:
+        return words.UNKNOWN
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def sweep_of(variants: Sequence[State]) -> list[State]:

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from loaderscope.model import words
-from loaderscope.trials.judging.outcome import Outcome
+from loaderscope.trials.judging.measured import PassResult
 from loaderscope.trials.plan import MOST_BATCHES, Order, names_in
 
-Rerun = Callable[[Order], Outcome]
+Rerun = Callable[[Order], PassResult]
 """Runs a further pass. The same order is run only once."""
 
 _REDRAWING = frozenset({"workers", "persistent-workers", "start-method"})
@@ -18,74 +18,76 @@ _REDRAWING = frozenset({"workers", "persistent-workers", "start-method"})
 _STREAM_SECONDS = 60.0
 
 
-class Data(NamedTuple):
+class DataCheck(NamedTuple):
     verdict: str
     why: str
 
 
-def verify(baseline: Outcome, variant: Outcome, rerun: Rerun) -> Data:
+def verify(baseline: PassResult, variant: PassResult, rerun: Rerun) -> DataCheck:
     data = _compare(baseline, variant, rerun)
     doubt = variant.loader.get("doubt")
     if doubt and data.verdict not in ("different", "unverifiable"):
-        return Data("unverifiable", doubt)
+        return DataCheck("unverifiable", doubt)
     return data
 
 
-def _compare(baseline: Outcome, variant: Outcome, rerun: Rerun) -> Data:
+def _compare(baseline: PassResult, variant: PassResult, rerun: Rerun) -> DataCheck:
     count = min(len(baseline.batches), len(variant.batches))
     if None in baseline.digests + variant.digests:
-        return Data("unverifiable", "The batches hold objects that cannot be compared.")
+        return DataCheck("unverifiable", "The batches hold objects that cannot be compared.")
     mends_handle = bool(baseline.moved) and not variant.moved
     # A stream's first batches can agree, and its epoch still have every sample once more for each worker.
     is_resharded = variant.loader["iterable"] and "workers" in names_in(variant.order.fixes)
     is_enough = not is_resharded or (baseline.epochs and variant.epochs)
     if is_enough and agree(baseline, variant) and not (mends_handle and baseline.status == "failed"):
-        return Data("identical", f"All {words.count(count, 'batch')} compared are identical.")
+        return DataCheck("identical", f"All {words.count(count, 'batch')} compared are identical.")
     if mends_handle:
         return _against_one_process(baseline, variant, rerun)
     if not count:
-        return Data("unverifiable", "The unchanged loader gave no batch to compare with.")
+        return DataCheck("unverifiable", "The unchanged loader gave no batch to compare with.")
     if is_enough and sorted(baseline.digests[:count]) == sorted(variant.digests[:count]):
-        return Data("reordered", "The same batches came in another order.")
+        return DataCheck("reordered", "The same batches came in another order.")
     if baseline.moved:  # its reads mix only by chance, so a rerun that agrees proves nothing
         why = f"with or without the fix, workers share their position in {baseline.moved[0]}"
-        return Data("unverifiable", f"The batches differ, but {why}. Add reopen-files.")
+        return DataCheck("unverifiable", f"The batches differ, but {why}. Add reopen-files.")
     if not agree(baseline, rerun(baseline.order)):
-        return Data("unverifiable", "The unchanged loader gives other batches each time, even when seeded.")
+        return DataCheck("unverifiable", "The unchanged loader gives other batches each time, even when seeded.")
     if variant.loader["iterable"] or names_in(variant.order.fixes) & _REDRAWING:
         same = _same_samples(rerun(_check(baseline, [])), rerun(_check(baseline, variant.order.fixes)))
         if same:
-            return Data("reordered", "The samples are the same; their order or their random draws are not.")
+            return DataCheck("reordered", "The samples are the same; their order or their random draws are not.")
         if same is None and names_in(variant.order.fixes) & _REDRAWING:
-            return Data("unverifiable", "The order differs, and the trial was too short to compare a whole epoch.")
+            return DataCheck("unverifiable", "The order differs, and the trial was too short to compare a whole epoch.")
     differing = _differing(baseline, variant)
-    return Data("different", f"{differing:,} of {words.count(count, 'batch')} differ from the unchanged loader's.")
+    return DataCheck("different", f"{differing:,} of {words.count(count, 'batch')} differ from the unchanged loader's.")
 
 
-def _against_one_process(baseline: Outcome, variant: Outcome, rerun: Rerun) -> Data:
+def _against_one_process(baseline: PassResult, variant: PassResult, rerun: Rerun) -> DataCheck:
     """Where workers damaged each other's reads, the truth is what a loader with no workers reads."""
     reference = rerun(_check(variant, ["workers=0"]))
     same = _same_samples(reference, rerun(_check(variant, variant.order.fixes)))
     if same is None or (not same and not _same_samples(reference, rerun(_check(variant, ["workers=0"], repeat=1)))):
-        return Data("unverifiable", "The batches changed, and a pass with no workers could not confirm them.")
+        return DataCheck("unverifiable", "The batches changed, and a pass with no workers could not confirm them.")
     if not same:
-        return Data("different", "The batches match neither the unchanged loader's nor those read with no workers.")
+        return DataCheck(
+            "different", "The batches match neither the unchanged loader's nor those read with no workers."
+        )
     count = min(len(baseline.batches), len(variant.batches))
     differing = _differing(baseline, variant)
     before = (
         f"{differing:,} of {words.count(count, 'batch')} were damaged" if differing else "The unchanged loader failed"
     )
-    return Data("corrected", f"{before}. With the fix, batches match those read with no workers.")
+    return DataCheck("corrected", f"{before}. With the fix, batches match those read with no workers.")
 
 
-def _check(like: Outcome, fixes: list[str], *, repeat: int = 0) -> Order:
+def _check(like: PassResult, fixes: list[str], *, repeat: int = 0) -> Order:
     """A stream's samples can only be compared as a whole epoch, so it gets more time."""
     if like.loader["iterable"]:
         return Order(fixes, MOST_BATCHES, min(2 * like.order.seconds, _STREAM_SECONDS), check=True, repeat=repeat)
     return Order(fixes, len(like.batches), like.order.seconds, check=True, repeat=repeat)
 
 
-def _same_samples(one: Outcome, other: Outcome) -> bool | None:
+def _same_samples(one: PassResult, other: PassResult) -> bool | None:
     """None when these passes cannot tell."""
     if one.status != "ok" or other.status != "ok":
         return None
@@ -95,11 +97,11 @@ def _same_samples(one: Outcome, other: Outcome) -> bool | None:
     return ours == theirs if one.epochs and other.epochs and None not in ours else None
 
 
-def agree(one: Outcome, other: Outcome) -> bool:
+def agree(one: PassResult, other: PassResult) -> bool:
     """Over the batches that both read, with epochs that end at the same place."""
     return bool(one.batches and other.batches) and not _differing(one, other)
 
 
-def _differing(one: Outcome, other: Outcome) -> int:
+def _differing(one: PassResult, other: PassResult) -> int:
     pairs = zip(one.batches, other.batches, strict=False)
     return sum((ours.epoch, ours.digest) != (theirs.epoch, theirs.digest) for ours, theirs in pairs)

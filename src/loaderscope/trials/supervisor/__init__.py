@@ -1,1 +1,1 @@
-"""In the process that conducts a trial, on the job's node."""
+"""In the process that supervises a trial, on the job's node."""

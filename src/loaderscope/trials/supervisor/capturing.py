@@ -17,24 +17,24 @@ _LONGEST_SECONDS = 300.0
 
 class Capturing:
     def __init__(self, run: Path, workers: int) -> None:
-        self._session: Session | None = None
+        self._capture: Session | None = None
         self._problem: str | None = None
         folder = RunFolder(run)
         deadline = time.monotonic() + _START_SECONDS
-        while self._session is None and time.monotonic() < deadline:
+        while self._capture is None and time.monotonic() < deadline:
             try:
-                self._session = Session(*targets.chosen(folder, 0 if workers else None, None, None), _LONGEST_SECONDS)
+                self._capture = Session(*targets.chosen(folder, 0 if workers else None, None, None), _LONGEST_SECONDS)
             except LoaderscopeError as error:  # the collector has yet to record the process
                 self._problem = str(error)
                 time.sleep(0.1)
 
     def finish(self, tick: Callable[[], None]) -> str | None:
         """Returns why there is no capture, if there is none."""
-        if self._session is None:
+        if self._capture is None:
             return self._problem
-        self._session.cancel()
+        self._capture.cancel()
         try:
-            while self._session.poll() is None:
+            while self._capture.poll() is None:
                 tick()
                 time.sleep(0.05)
         except LoaderscopeError as error:

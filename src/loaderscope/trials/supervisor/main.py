@@ -1,4 +1,4 @@
-"""The process that conducts a trial, and the guard above it. If either is killed, the other cleans up."""
+"""The process that supervises a trial, and the guard above it. If either is killed, the other cleans up."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import log
 from loaderscope.trials import folder as folders
-from loaderscope.trials import wire, workplace
+from loaderscope.trials import wire, work_folder
 from loaderscope.trials.plan import Plan
 
 
 def start(plan: Plan, folder: Path) -> tuple[str, subprocess.Popen[bytes]]:
-    """Returns the workplace, where a snapshot can connect from now on, and a short-lived child to wait for."""
-    work = workplace.create()
+    """Returns the work folder, where a snapshot can connect from now on, and a short-lived child to wait for."""
+    work = work_folder.create()
     try:
         with wire.listen(work) as listener, open(memory_file.create("loaderscope-plan"), "w+") as settings:
             # Not as arguments, which every user can read: a command may hold secrets.
@@ -41,7 +41,7 @@ def start(plan: Plan, folder: Path) -> tuple[str, subprocess.Popen[bytes]]:
                 start_new_session=True,
             )
     except OSError as error:
-        workplace.remove(work)
+        work_folder.remove(work)
         raise LoaderscopeError(f"Cannot start the trial: {error.strerror}. Free some memory or processes.") from error
 
 
@@ -64,14 +64,14 @@ def main() -> None:
 
 
 def _supervise(plan: Plan, folder: Path, work: str, listener: socket.socket) -> None:
-    from loaderscope.trials.supervisor.conductor import conduct
-    from loaderscope.trials.supervisor.session import Session
+    from loaderscope.trials.supervisor.comparison import compare
+    from loaderscope.trials.supervisor.trial import SupervisedTrial
 
     log.start(folder, Program.SUPERVISOR)
-    session = Session(plan, folder, work, listener)
+    trial = SupervisedTrial(plan, folder, work, listener)
     try:
-        session.save()
-        status, error = conduct(session)
+        trial.save()
+        status, error = compare(trial)
     except Exception as fault:  # noqa: BLE001 - nobody reads this process's output, so the folder must say it
         log.failure("the trial failed", fault)
         status = "failed"
@@ -79,12 +79,12 @@ def _supervise(plan: Plan, folder: Path, work: str, listener: socket.socket) -> 
     log.note(f"ended: {status}")
     listener.close()
     _clean_up(work)
-    folders.close(session.state, status, error)
+    folders.close(trial.state, status, error)
     with contextlib.suppress(OSError):
-        session.save()
+        trial.save()
 
 
 def _clean_up(work: str) -> None:
     process_tree.kill_descendants(os.getpid())
     process_tree.reap()
-    workplace.remove(work)
+    work_folder.remove(work)

@@ -9,27 +9,14 @@ import contextlib
 import math
 import stat
 import time
-from typing import NamedTuple
 
 from loaderscope.census.inspection import is_user_file
 from loaderscope.linux import inspections, process_tree, procfs, shared_memory
+from loaderscope.trials.judging.measured import MemorySample
 
 _DETAIL_SECONDS = 0.2
 _DETAIL_SHARE = 0.08
 _MOST_FILES = 64
-
-
-class Sample(NamedTuple):
-    total: float
-    shared: float
-    added: float
-    """What would be free again if these processes ended."""
-    workers: tuple[float, ...]
-    """Each worker's private memory."""
-    allocated: float
-    """The anonymous memory of all of them. Copying an inherited page does not change it."""
-    largest: int
-    """The process with the most private memory."""
 
 
 def _is_new_program(pid: int, counters: dict[int, procfs.Counters], commands: dict[int, bytes]) -> bool:
@@ -40,9 +27,10 @@ class Meter:
     def __init__(self, root: int) -> None:
         self._root = root
         self._details: dict[int, procfs.Detail] = {}
-        self._shared = self._due = 0.0
+        self._shared = 0.0
+        self._due = 0.0
 
-    def sample(self, *, exact: bool = False) -> Sample | None:
+    def sample(self, *, exact: bool = False) -> MemorySample | None:
         """None when the root has ended, or a process could not be read."""
         counters = {}
         for pid in [self._root, *process_tree.descendants(self._root)]:
@@ -63,13 +51,13 @@ class Meter:
             return None
         programs = {pid for pid in private if pid == self._root or _is_new_program(pid, counters, commands)}
         helpers = {pid for pid in programs if b"resource_tracker" in commands[pid] or b"forkserver" in commands[pid]}
-        return Sample(
-            self._shared + sum(counters[pid].anonymous if pid in programs else private[pid] for pid in private),
-            self._shared,
-            self._shared + sum(private.values()),
-            tuple(private[pid] for pid in private if pid != self._root and pid not in helpers),
-            sum(counters[pid].anonymous for pid in private),
-            max(private, key=private.__getitem__),
+        return MemorySample(
+            total=self._shared + sum(counters[pid].anonymous if pid in programs else private[pid] for pid in private),
+            shared=self._shared,
+            added=self._shared + sum(private.values()),
+            workers=tuple(private[pid] for pid in private if pid != self._root and pid not in helpers),
+            allocated=sum(counters[pid].anonymous for pid in private),
+            largest=max(private, key=private.__getitem__),
         )
 
     def _read_details(self, counters: dict[int, procfs.Counters]) -> None:

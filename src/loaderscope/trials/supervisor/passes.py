@@ -14,18 +14,19 @@ from loaderscope.collector.handlers.stacks import parse_dump
 from loaderscope.launcher.recording import Recording
 from loaderscope.linux import identity, inspections, process_tree, procfs
 from loaderscope.model import words
+from loaderscope.model.entries import TrialModule
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import creation
 from loaderscope.store.writer import EVENTS_FILE
-from loaderscope.trials import workplace
+from loaderscope.trials import work_folder
 from loaderscope.trials.folder import State
-from loaderscope.trials.judging.outcome import Batch, Outcome
+from loaderscope.trials.judging.measured import Batch, PassResult
 from loaderscope.trials.plan import Order, names_in
 from loaderscope.trials.supervisor import refusals
 from loaderscope.trials.supervisor.capturing import Capturing
 from loaderscope.trials.supervisor.meter import Meter
-from loaderscope.trials.supervisor.session import Session
 from loaderscope.trials.supervisor.sources import Snapshot
+from loaderscope.trials.supervisor.trial import SupervisedTrial
 from loaderscope.trials.wire import Message, Wire
 
 _POLL_SECONDS = 0.05
@@ -36,6 +37,7 @@ _RETRY_SECONDS = 15.0
 """How long a loader with no batch yet may go on trying to reach the network."""
 _MOST_POINTS = 240
 _CONTENDED_SHARE = 0.25
+_OUR_FRAME = re.compile(rb'\n[^\n]*%b\.py"' % TrialModule.READING.value.replace(".", "/").encode())
 
 
 class _Stop(Exception):
@@ -44,17 +46,17 @@ class _Stop(Exception):
         self.error = error
 
 
-def run(session: Session, snapshot: Snapshot, order: Order, variant: State | None = None) -> Outcome:
+def run(trial: SupervisedTrial, snapshot: Snapshot, order: Order, variant: State | None = None) -> PassResult:
     """With a `variant`, the pass is recorded as a small run, and its curve is kept there as it goes."""
-    return _Pass(session, snapshot, order, variant).run()
+    return _Pass(trial, snapshot, order, variant).run()
 
 
 class _Pass:
-    def __init__(self, session: Session, snapshot: Snapshot, order: Order, variant: State | None) -> None:
-        self._session = session
+    def __init__(self, trial: SupervisedTrial, snapshot: Snapshot, order: Order, variant: State | None) -> None:
+        self._trial = trial
         self._snapshot = snapshot
         self._variant = variant
-        self._outcome = Outcome(order)
+        self._result = PassResult(order)
         self._recording: Recording | None = None
         self._capturing: Capturing | None = None
         self._attempts_before = refusals.failed_attempts(snapshot.pid)
@@ -63,7 +65,7 @@ class _Pass:
         self._meter = Meter(self._pid)
         self._deadline = time.monotonic() + _PREPARE_SECONDS
         self._cached_at = self._waited_before = 0.0
-        asked = [fix for each in session.state["variants"] for fix in each["fixes"]]
+        asked = [fix for each in trial.state["variants"] for fix in each["fixes"]]
         self._measures_cache = variant is not None and "drop-cache" in names_in(asked)
 
     def _start(self) -> tuple[int, Wire]:
@@ -72,68 +74,68 @@ class _Pass:
         wire = None
         deadline = time.monotonic() + _START_SECONDS
         while pid is None or wire is None:
-            wire = wire or self._session.accept(_POLL_SECONDS)
+            wire = wire or self._trial.accept(_POLL_SECONDS)
             if pid is None and (message := self._snapshot.wire.receive(0.01)) and message["kind"] == "started":
                 pid = message["pid"]
             if self._snapshot.wire.closed or time.monotonic() > deadline:
                 raise LoaderscopeError("The snapshot was killed or hangs. Free some memory, and try again.")
-        wire.send("order", order=dataclasses.asdict(self._outcome.order))
+        wire.send("order", order=dataclasses.asdict(self._result.order))
         return pid, wire
 
-    def run(self) -> Outcome:
-        outcome = self._outcome
+    def run(self) -> PassResult:
+        result = self._result
         try:
             while True:
                 self._listen(time.monotonic() + _POLL_SECONDS)
                 self._measure()
-                self._session.tick()
+                self._trial.tick()
                 self._check_life()
         except _Stop as stop:
-            outcome.status = stop.status
-            outcome.error = stop.error
+            result.status = stop.status
+            result.error = stop.error
         finally:
             self._end()
-        return outcome
+        return result
 
     def _listen(self, until: float) -> None:
         while time.monotonic() < until and (message := self._wire.receive(until - time.monotonic())):
             self._take(message)
 
     def _take(self, message: Message) -> None:
-        outcome = self._outcome
+        result = self._result
         kind = message.pop("kind")
         if kind == "prepared":
             self._begin(message)
         elif kind == "first":
-            outcome.first_batch_seconds = message["seconds"]
+            result.first_batch_seconds = message["seconds"]
             self._measure(exact=True, count=1)
             self._waited_before = inspections.thread_times(self._pid).get(str(self._pid), (0, 0))[1]
-            if self._session.plan.captures and self._variant is not None:
-                self._capturing = Capturing(self._session.folder / self._variant["run"], outcome.loader["workers"])
+            if self._trial.plan.captures and self._variant is not None:
+                self._capturing = Capturing(self._trial.folder / self._variant["run"], result.loader["workers"])
             self._wire.send("go")
         elif kind == "batches":
-            outcome.batches += [Batch(*batch) for batch in message["batches"]]
-            outcome.epochs = message["epochs"]
-            outcome.moved = message["moved"]
+            result.batches += [Batch(*batch) for batch in message["batches"]]
+            result.epochs = message["epochs"]
+            result.moved = message["moved"]
         elif kind == "done":
             self._measure(exact=True)
-            outcome.contended = self._waited_for_cores() > _CONTENDED_SHARE
-            if self._capturing is not None and (problem := self._capturing.finish(self._session.tick)):
-                self._session.state["notes"].append(f"A flamegraph is missing. {problem}")
-            if not outcome.batches:
+            result.contended = self._waited_for_cores() > _CONTENDED_SHARE
+            if self._capturing is not None and (problem := self._capturing.finish(self._trial.tick)):
+                self._trial.state["notes"].append(f"A flamegraph is missing. {problem}")
+            if not result.batches:
                 raise _Stop("failed", self._explained("The loader gave no batch."))
-            if self._tried_network and refusals.TRIED_NETWORK not in self._session.state["notes"]:
-                self._session.state["notes"].append(refusals.TRIED_NETWORK)
+            if self._tried_network and refusals.TRIED_NETWORK not in self._trial.state["notes"]:
+                self._trial.state["notes"].append(refusals.TRIED_NETWORK)
             raise _Stop("ok")
         else:
             raise _Stop("failed", self._explained(message["error"]))
-        self._deadline = time.monotonic() + self._patience + outcome.order.pause
+        self._deadline = time.monotonic() + self._patience + result.order.pause
 
     def _explained(self, error: str) -> str:
-        session = self._session
-        if not session.plan.network and (self._tried_network or refusals.needs_network(error)):
+        trial = self._trial
+        if not trial.plan.network and (self._tried_network or refusals.needs_network(error)):
             return refusals.NEEDS_NETWORK
-        advice = refusals.advice_for(error, session.directory) if session.state["protection"] != "none" else None
+        advice = refusals.advice_for(error, trial.directory) if trial.state["protection"] != "none" else None
         return "\n".join(filter(None, [error, advice]))
 
     @property
@@ -143,11 +145,11 @@ class _Pass:
     @property
     def _patience(self) -> float:
         """Workers that are not forked import everything anew, which is no hang."""
-        loader = self._outcome.loader
-        return self._session.plan.stall_seconds + _SPAWN_SECONDS * bool(loader["workers"] and not loader["forks"])
+        loader = self._result.loader
+        return self._trial.plan.stall_seconds + _SPAWN_SECONDS * bool(loader["workers"] and not loader["forks"])
 
     def _begin(self, loader: Message) -> None:
-        self._outcome.loader = loader
+        self._result.loader = loader
         if loader["outcomes"] and not any(each["applied"] for each in loader["outcomes"]):
             raise _Stop("not-applicable", " ".join(each["reason"] for each in loader["outcomes"]))
         self._wire.send("start", spool=self._record())
@@ -155,16 +157,16 @@ class _Pass:
     def _record(self) -> str | None:
         if self._variant is None:
             return None
-        session = self._session
-        name = f"variant-{[each is self._variant for each in session.state['variants']].index(True)}"
+        trial = self._trial
+        name = f"variant-{[each is self._variant for each in trial.state['variants']].index(True)}"
         command = ["trial", *(f"--{fix}" for fix in self._variant["fixes"] or ["unchanged"])]
         node = creation.create_node(
-            session.folder / name, command, mode="run", environment={}, directory="", listed=False
+            trial.folder / name, command, mode="run", environment={}, directory="", listed=False
         )
-        self._recording = Recording(node, spool_parent=session.work)
+        self._recording = Recording(node, spool_parent=trial.work)
         self._variant["run"] = name
-        limit = session.state["limit_bytes"]
-        given = limit if limit < session.room.limit.bytes else None  # otherwise its collector finds the same one
+        limit = trial.state["limit_bytes"]
+        given = limit if limit < trial.headroom.limit.bytes else None  # otherwise its collector finds the same one
         self._recording.start(self._pid, mode="run", memory_limit=given, quiet=True)
         deadline = time.monotonic() + 10
         while not (node / EVENTS_FILE).exists() and time.monotonic() < deadline:
@@ -175,31 +177,32 @@ class _Pass:
         sample = self._meter.sample(exact=exact)
         if sample is None:
             return
-        outcome = self._outcome
-        cap = self._session.plan.memory_limit
-        if outcome.loader:  # while a fix is applied, the old and the new copy are both held for a moment
-            outcome.samples.append((count or len(outcome.batches), sample))
+        result = self._result
+        cap = self._trial.plan.memory_limit
+        if result.loader:  # while a fix is applied, the old and the new copy are both held for a moment
+            result.samples.append((count or len(result.batches), sample))
             self._show()
             if cap and sample.total > cap:
                 stack = self._stack_of(sample.largest, 0.3)
                 raise _Stop(
                     "over-memory", f"{stack}It reached {words.size(sample.total)}; the cap is {words.size(cap)}."
                 )
-        if limit := self._session.room.shortage(sample.added):
+        if limit := self._trial.headroom.shortage(sample.added):
             raise _Stop("over-memory", f"It was stopped at {words.size(sample.total)}, to stay under {limit}.")
-        if self._measures_cache and outcome.batches and (exact or time.monotonic() > self._cached_at + 0.5):
-            self._cached_at, cached = time.monotonic(), self._meter.cached()
-            outcome.cached += [] if cached is None else [cached]
+        if self._measures_cache and result.batches and (exact or time.monotonic() > self._cached_at + 0.5):
+            self._cached_at = time.monotonic()
+            cached = self._meter.cached()
+            result.cached += [] if cached is None else [cached]
 
     def _waited_for_cores(self) -> float:
         """The share of the pass that the loop spent ready to run, with no core to run on."""
         waited = inspections.thread_times(self._pid).get(str(self._pid), (0, 0))[1] - self._waited_before
-        return waited / max(self._outcome.batches[-1].seconds, 1) if self._outcome.batches else 0
+        return waited / max(self._result.batches[-1].seconds, 1) if self._result.batches else 0
 
     def _show(self) -> None:
         if self._variant is not None:
-            samples = self._outcome.samples
-            self._variant["batches"] = len(self._outcome.batches)
+            samples = self._result.samples
+            self._variant["batches"] = len(self._result.batches)
             self._variant["series"] = [
                 [count, round(sample.total), round(max(sample.workers, default=0))]
                 for count, sample in [*samples[: -1 : len(samples) // _MOST_POINTS + 1], samples[-1]]
@@ -215,7 +218,7 @@ class _Pass:
                 raise _Stop("failed", f"The process that read the loader {how}.")
         if self._snapshot.wire.closed:
             raise LoaderscopeError("The snapshot was killed. Free some memory, and try again.")
-        if not self._outcome.batches and self._tried_network:
+        if not self._result.batches and self._tried_network:
             self._retries_until = min(self._retries_until, time.monotonic() + _RETRY_SECONDS)
             if time.monotonic() > min(self._retries_until, self._deadline):
                 raise _Stop("failed", refusals.NEEDS_NETWORK)
@@ -223,27 +226,27 @@ class _Pass:
             self._listen(time.monotonic() + _POLL_SECONDS)
         if time.monotonic() > self._deadline:
             stacks = [self._stack_of(pid, 1.0) for pid in [*process_tree.descendants(self._pid)[:8], self._pid]]
-            if not self._outcome.loader:
+            if not self._result.loader:
                 raise _Stop("timeout", f"{stacks[-1]}Applying the fix took over {words.duration(_PREPARE_SECONDS)}.")
-            read = words.count(len(self._outcome.batches), "batch")
+            read = words.count(len(self._result.batches), "batch")
             stack = next(filter(None, stacks), "")
             raise _Stop("timeout", f"{stack}After {read}, no batch came for {words.duration(self._patience)}.")
 
     def _stack_of(self, pid: int, patience: float) -> str:
         """Where the user's code is in this process, written like a traceback. Empty if it is not in it."""
         caught = re.search(rb"SigCgt:\s+(\w+)", procfs.read(f"/proc/{pid}/status"))
-        if not caught or not int(caught[1], 16) >> (workplace.STACK_SIGNAL - 1) & 1:
+        if not caught or not int(caught[1], 16) >> (work_folder.STACK_SIGNAL - 1) & 1:
             return ""
-        path = Path(self._session.work, workplace.STACKS)
+        path = Path(self._trial.work, work_folder.STACKS)
         path.write_bytes(b"")
-        process_tree.send(pid, workplace.STACK_SIGNAL)
+        process_tree.send(pid, work_folder.STACK_SIGNAL)
         dump = b""
         deadline = time.monotonic() + patience
         while time.monotonic() < deadline and (not dump or dump != path.read_bytes()):
             dump = path.read_bytes()
             time.sleep(0.01)
         # Below our own frames lie the job's, as they were at the fork.
-        frames = parse_dump(re.split(rb'\n[^\n]*child/reading\.py"', dump)[0])
+        frames = parse_dump(_OUR_FRAME.split(dump)[0])
         while frames and not frames[-1]["user"]:
             frames.pop()
         lines = traceback.format_list([(f["file"], f["line"], f["function"], f["source"]) for f in frames[::-1]])
@@ -251,7 +254,7 @@ class _Pass:
 
     def _end(self) -> None:
         """The recording ends first where there is time, or it would take our own kill for a worker's death."""
-        if self._outcome.status == "over-memory":
+        if self._result.status == "over-memory":
             for pid in process_tree.descendants(self._snapshot.pid):
                 process_tree.send(pid, signal.SIGSTOP)
         if self._recording is not None:
@@ -259,4 +262,4 @@ class _Pass:
         if identity.start_of(self._snapshot.pid) is not None:
             process_tree.kill_descendants(self._snapshot.pid)
         self._wire.close()
-        workplace.remove_semaphores(self._session.work)
+        work_folder.remove_semaphores(self._trial.work)

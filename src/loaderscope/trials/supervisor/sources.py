@@ -19,13 +19,13 @@ from loaderscope.model import records, words
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import creation, files, requests
 from loaderscope.store.reader import RunFolder
-from loaderscope.trials import gpus, protection, workplace
+from loaderscope.trials import gpus, protection, work_folder
 from loaderscope.trials.child.confinement import Confinement
 from loaderscope.trials.supervisor import refusals
 from loaderscope.trials.supervisor.meter import Meter
-from loaderscope.trials.supervisor.session import Refused, Session
+from loaderscope.trials.supervisor.trial import Refused, SupervisedTrial
 from loaderscope.trials.wire import Wire
-from loaderscope.trials.workplace import Terms
+from loaderscope.trials.work_folder import Terms
 
 _SNAPSHOT_SECONDS = 150.0
 _REPLAY_SECONDS = 1800.0
@@ -43,24 +43,24 @@ class Snapshot(NamedTuple):
 
 
 @contextlib.contextmanager
-def snapshot_for(session: Session) -> Iterator[Snapshot]:
+def snapshot_for(trial: SupervisedTrial) -> Iterator[Snapshot]:
     with contextlib.ExitStack() as stack:
-        terms = protection.terms_for(session.plan, session.work, session.room.for_shared_memory())
-        if session.plan.route == "snapshot":
-            workplace.set_terms(session.work, terms._replace(withheld_gpus=glob.glob("/dev/nvidia[0-9]*")))
-            wire = _from_job(session)
+        terms = protection.terms_for(trial.plan, trial.work, trial.headroom.for_shared_memory())
+        if trial.plan.route == "snapshot":
+            work_folder.set_terms(trial.work, terms._replace(withheld_gpus=glob.glob("/dev/nvidia[0-9]*")))
+            wire = _from_job(trial)
         else:
-            wire = stack.enter_context(_from_command(session, terms))
+            wire = stack.enter_context(_from_command(trial, terms))
         wire.send("terms")
         greeting = wire.receive(_SNAPSHOT_SECONDS) or {"kind": "refused", "why": "The job's snapshot died at once."}
         if greeting["kind"] == "refused":
             raise Refused(greeting["why"])
         pid = greeting["pid"]
         started = identity.start_of(greeting["pid"])
-        session.directory = greeting["directory"]
+        trial.directory = greeting["directory"]
         try:
             if greeting["confinement"] is not None:
-                _require_consent(session, Confinement(*greeting["confinement"]))
+                _require_consent(trial, Confinement(*greeting["confinement"]))
             yield Snapshot(wire, pid)
         finally:
             if identity.start_of(pid) == started:
@@ -74,28 +74,28 @@ def snapshot_for(session: Session) -> Iterator[Snapshot]:
                 time.sleep(0.01)
 
 
-def _require_consent(session: Session, confinement: Confinement) -> None:
+def _require_consent(trial: SupervisedTrial, confinement: Confinement) -> None:
     """None of the user's code has run in the sandbox yet."""
-    session.state.update(protection=confinement.protection, open=confinement.open)
-    if set(confinement.open) - set(session.plan.agreed):
+    trial.state.update(protection=confinement.protection, open=confinement.open)
+    if set(confinement.open) - set(trial.plan.agreed):
         raise Refused(f"{protection.warning(confinement.open)} That needs your consent.")
 
 
-def _from_job(session: Session) -> Wire:
+def _from_job(trial: SupervisedTrial) -> Wire:
     """With no trainer to ask, the requester holds the loader and forks by itself."""
-    job = session.plan.job
+    job = trial.plan.job
     reply = None
     if job is not None and "trainer" in job:
-        session.announce("Waiting for the job's next batch")
+        trial.announce("Waiting for the job's next batch")
         node = next(node for node in RunFolder(job["run"]).nodes if node.name == job["node"])
-        ticket = requests.send(node, "snapshot", node.processes[job["trainer"]], loader=job["local"], work=session.work)
+        ticket = requests.send(node, "snapshot", node.processes[job["trainer"]], loader=job["local"], work=trial.work)
         reply = node.path / requests.REPLIES / f"{ticket}.json"
     deadline = time.monotonic() + _SNAPSHOT_SECONDS
-    while (wire := session.accept(0.05)) is None:
+    while (wire := trial.accept(0.05)) is None:
         if reply is not None and (answer := files.read_object(reply.parent, reply.name)) and "error" in answer:
             reply.unlink(missing_ok=True)
             raise Refused(str(answer["error"]))
-        if session.room.shortage(0) or session.room.job_has_ended:
+        if trial.headroom.shortage(0) or trial.headroom.job_has_ended:
             raise Refused("The job ended, or ran out of room, before a snapshot was taken.")
         if time.monotonic() > deadline:
             raise Refused("The job's snapshot hangs, as when another thread held a lock at the fork.")
@@ -103,15 +103,15 @@ def _from_job(session: Session) -> Wire:
 
 
 @contextlib.contextmanager
-def _from_command(session: Session, terms: Terms) -> Iterator[Wire]:
-    plan = session.plan
-    work = session.work
-    grant = gpus.grant(session.room.job)
-    session.state["notes"] += filter(None, [grant.note])
+def _from_command(trial: SupervisedTrial, terms: Terms) -> Iterator[Wire]:
+    plan = trial.plan
+    work = trial.work
+    grant = gpus.grant(trial.headroom.job)
+    trial.state["notes"] += filter(None, [grant.note])
     terms = terms._replace(has_gpu=grant.visible != "", withheld_gpus=grant.withheld)
-    shield = protection.for_command(terms, work, plan.directory)
-    _require_consent(session, shield.confinement)
-    session.announce("Calling the factory" if plan.route == "factory" else "Running the command up to its loader")
+    confined = protection.for_command(terms, work, plan.directory)
+    _require_consent(trial, confined.confinement)
+    trial.announce("Calling the factory" if plan.route == "factory" else "Running the command up to its loader")
     # Under a recording of its own the hook numbers the loaders, and the script's `watch()` starts no second run.
     node = creation.create_node(
         Path(work, "replay"), plan.command, mode="run", environment={}, directory=plan.directory, listed=False
@@ -120,9 +120,9 @@ def _from_command(session: Session, terms: Terms) -> Iterator[Wire]:
     try:
         with open(Path(work, "output"), "ab") as output:
             script = subprocess.Popen(
-                [*shield.prefix, *plan.command],
+                [*confined.prefix, *plan.command],
                 cwd=plan.directory,
-                env=_environment(session, recording.spool, grant),
+                env=_environment(trial, recording.spool, grant),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -130,7 +130,7 @@ def _from_command(session: Session, terms: Terms) -> Iterator[Wire]:
                 preexec_fn=process_tree.give_way,
             )
         recording.start(script.pid, mode="run", quiet=True)
-        wire = _await_loader(session, script, grant)
+        wire = _await_loader(trial, script, grant)
         recording.finish(None)
         yield wire
     finally:
@@ -138,8 +138,8 @@ def _from_command(session: Session, terms: Terms) -> Iterator[Wire]:
         process_tree.kill_descendants(os.getpid())
 
 
-def _environment(session: Session, spool: str, grant: gpus.Grant) -> dict[str, str]:
-    plan = session.plan
+def _environment(trial: SupervisedTrial, spool: str, grant: gpus.Grant) -> dict[str, str]:
+    plan = trial.plan
     environment = {name: value for name, value in os.environ.items() if name != records.OURS_VARIABLE} | plan.variables
     search = [str(_PACKAGE / "hook" / "site"), environment.get("PYTHONPATH")]
     if plan.programs:
@@ -151,20 +151,20 @@ def _environment(session: Session, spool: str, grant: gpus.Grant) -> dict[str, s
         "PYTHONPATH": os.pathsep.join(filter(None, search)),
         "PYTHONUNBUFFERED": "1",
         "PWD": plan.directory,
-        "TMPDIR": os.path.join(session.work, "tmp"),
+        "TMPDIR": os.path.join(trial.work, "tmp"),
         records.SPOOL_VARIABLE: spool,
-        records.REPLAY_VARIABLE: session.work,
+        records.REPLAY_VARIABLE: trial.work,
     }
 
 
-def _await_loader(session: Session, script: subprocess.Popen[bytes], grant: gpus.Grant) -> Wire:
-    plan = session.plan
+def _await_loader(trial: SupervisedTrial, script: subprocess.Popen[bytes], grant: gpus.Grant) -> Wire:
+    plan = trial.plan
     meter = Meter(script.pid)
     patience = _REPLAY_SECONDS if plan.seconds is None else max(_LEAST_REPLAY_SECONDS, 20 * plan.seconds)
     deadline = time.monotonic() + patience
-    while (wire := session.accept(0.05)) is None:
+    while (wire := trial.accept(0.05)) is None:
         if script.poll() is not None:
-            raise LoaderscopeError(_why_it_ended(session, script.returncode, grant))
+            raise LoaderscopeError(_why_it_ended(trial, script.returncode, grant))
         if time.monotonic() > deadline:
             raise LoaderscopeError(
                 f"The command did not reach loader {plan.loader} in {words.duration(patience)}. "
@@ -173,14 +173,14 @@ def _await_loader(session: Session, script: subprocess.Popen[bytes], grant: gpus
         if sample := meter.sample():
             if plan.memory_limit and sample.total > plan.memory_limit:
                 raise OutgrewCap(f"It passed the cap of {words.size(plan.memory_limit)} before it reached the loader.")
-            if limit := session.room.shortage(sample.total):
+            if limit := trial.headroom.shortage(sample.total):
                 raise OutgrewCap(f"It was stopped before it reached the loader, to stay under {limit}.")
     return wire
 
 
-def _why_it_ended(session: Session, code: int, grant: gpus.Grant) -> str:
-    plan = session.plan
-    with open(Path(session.work, "output"), "rb") as output:
+def _why_it_ended(trial: SupervisedTrial, code: int, grant: gpus.Grant) -> str:
+    plan = trial.plan
+    with open(Path(trial.work, "output"), "rb") as output:
         output.seek(max(0, os.fstat(output.fileno()).st_size - 3000))
         said = output.read().decode(errors="replace").strip()
     if plan.route == "factory":
@@ -192,7 +192,7 @@ def _why_it_ended(session: Session, code: int, grant: gpus.Grant) -> str:
         return f"The command ended without iterating {which}. Check --loader and --rank; `python -I` hides loaders."
     if not plan.network and refusals.needs_network(said):
         return f"{problem} {refusals.NEEDS_NETWORK}"
-    advice = refusals.advice_for(said, plan.directory) if session.state["protection"] != "none" else None
+    advice = refusals.advice_for(said, plan.directory) if trial.state["protection"] != "none" else None
     if grant.visible is not None and "cuda" in said.lower():
         advice = "It may not use a GPU that a live job has. Stop that job, or build the loader alone with --factory."
     return f"{problem} {advice or said.rpartition(chr(10))[2]}\n{said}"

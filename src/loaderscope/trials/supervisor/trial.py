@@ -27,13 +27,13 @@ class Refused(Exception):
     """The job cannot be forked safely. The message says why; a replay may still work."""
 
 
-class Session:
+class SupervisedTrial:
     def __init__(self, plan: Plan, folder: Path, work: str, listener: socket.socket) -> None:
         self.plan = plan
         self.folder = folder
         self.work = work
         self._listener = listener
-        self.room = Room(plan.job)
+        self.headroom = Room(plan.job)
         self.directory: str | None = plan.directory
         self.state: folders.State = {
             "format": FORMAT,
@@ -48,7 +48,7 @@ class Session:
             "loader": plan.loader,
             "rank": plan.rank,
             "pause_seconds": plan.baseline().pause,
-            "limit_bytes": plan.memory_limit or plan.job_limit or self.room.limit.bytes,
+            "limit_bytes": plan.memory_limit or plan.job_limit or self.headroom.limit.bytes,
             "notes": list(plan.notes),
             "supervisor": folders.myself(),
             "variants": [folders.blank_variant(fixes) for fixes in [[], *plan.variants]],

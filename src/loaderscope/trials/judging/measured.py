@@ -7,7 +7,19 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from loaderscope.trials.plan import Order
-from loaderscope.trials.supervisor.meter import Sample
+
+
+class MemorySample(NamedTuple):
+    total: float
+    shared: float
+    added: float
+    """What would be free again if these processes ended."""
+    workers: tuple[float, ...]
+    """Each worker's private memory."""
+    allocated: float
+    """The anonymous memory of all of them. Copying an inherited page does not change it."""
+    largest: int
+    """The process with the most private memory."""
 
 
 class Batch(NamedTuple):
@@ -19,14 +31,14 @@ class Batch(NamedTuple):
 
 
 @dataclass
-class Outcome:
+class PassResult:
     order: Order
     status: str = "ok"
     error: str | None = None
     loader: dict[str, Any] = field(default_factory=dict)
     """What the fixes did and what the loader is like, once it is prepared."""
     batches: list[Batch] = field(default_factory=list)
-    samples: list[tuple[int, Sample]] = field(default_factory=list)
+    samples: list[tuple[int, MemorySample]] = field(default_factory=list)
     """Each with the number of batches read by then."""
     cached: list[float] = field(default_factory=list)
     first_batch_seconds: float | None = None

@@ -11,40 +11,40 @@ from loaderscope.store.reader import RunFolder
 from loaderscope.trials import folder as folders
 from loaderscope.trials.folder import State
 from loaderscope.trials.judging import projection, recommending, verdicts, verification
-from loaderscope.trials.judging.outcome import Outcome
+from loaderscope.trials.judging.measured import PassResult
 from loaderscope.trials.plan import Order
 from loaderscope.trials.supervisor import passes, sources
-from loaderscope.trials.supervisor.session import Cancelled, Refused, Session
+from loaderscope.trials.supervisor.trial import Cancelled, Refused, SupervisedTrial
 
 _CONTENDED = "The cores were busy and a trial has low priority, so speeds may be higher in the job."
 
 
-def conduct(session: Session) -> tuple[str, str | None]:
+def compare(trial: SupervisedTrial) -> tuple[str, str | None]:
     """Returns the trial's status and error, once all of its processes have ended."""
     try:
-        with sources.snapshot_for(session) as snapshot:
-            _Conductor(session, snapshot).run()
+        with sources.snapshot_for(trial) as snapshot:
+            _Comparison(trial, snapshot).run()
     except sources.OutgrewCap as error:
-        for variant in session.state["variants"]:
+        for variant in trial.state["variants"]:
             variant.update(status="over-memory", error=str(error), data="unverifiable")
     except Cancelled:
         return "cancelled", None
     except Refused as error:
-        return "refused" if session.plan.route == "snapshot" else "failed", str(error)
+        return "refused" if trial.plan.route == "snapshot" else "failed", str(error)
     except (LoaderscopeError, OSError) as error:
         return "failed", str(error)
     return "finished", None
 
 
-class _Conductor:
-    def __init__(self, session: Session, snapshot: sources.Snapshot) -> None:
-        self._session = session
+class _Comparison:
+    def __init__(self, trial: SupervisedTrial, snapshot: sources.Snapshot) -> None:
+        self._trial = trial
         self._snapshot = snapshot
-        self._reruns: list[Outcome] = []
+        self._reruns: list[PassResult] = []
 
     def run(self) -> None:
-        state = self._session.state
-        order = self._session.plan.baseline()
+        state = self._trial.state
+        order = self._trial.plan.baseline()
         variants = state["variants"]
         baseline = self._measure(variants[0], order)
         if baseline.status == "ok":
@@ -55,24 +55,24 @@ class _Conductor:
             state["notes"].append("Another thread may have held a lock at the fork. A replay would not inherit it.")
         if state["route"] == "replay" and baseline.loader:
             tried = f"over {baseline.loader['dataset']} with {words.count(baseline.loader['workers'], 'worker')}"
-            number = self._session.plan.loader
+            number = self._trial.plan.loader
             state["notes"].append(f"This is the script's loader {number}, {tried}. --loader N tries another.")
         if len(variants) == 1:
             self._choose_variants()
         for variant in variants[1:]:
-            outcome = self._measure(variant, dataclasses.replace(order, fixes=variant["fixes"]))
-            if outcome.status == "ok":
-                self._judge(variant, baseline, outcome)
-            elif outcome.status != "not-applicable" and baseline.status == "ok":
+            result = self._measure(variant, dataclasses.replace(order, fixes=variant["fixes"]))
+            if result.status == "ok":
+                self._judge(variant, baseline, result)
+            elif result.status != "not-applicable" and baseline.status == "ok":
                 variant["verdict"] = "worse"
-            variant["status"] = outcome.status
+            variant["status"] = result.status
         verdicts.mark_best(variants, state["limit_bytes"])
-        if self._session.room.job_has_ended:
+        if self._trial.headroom.job_has_ended:
             state["notes"].append("The job ended during the trial, and may have removed its temporary files.")
 
     def _choose_variants(self) -> None:
-        state = self._session.state
-        run = folders.variant_run(self._session.folder, state["variants"][0])
+        state = self._trial.state
+        run = folders.variant_run(self._trial.folder, state["variants"][0])
         # The pass had no real training step, so whether the loader keeps up with one says nothing.
         findings = [each for each in findings_of(RunFolder(run)) if each.cause != "input-bound"] if run else []
         state["variants"] += [folders.blank_variant(fixes) for fixes in recommending.variants_for(findings)]
@@ -82,61 +82,61 @@ class _Conductor:
         elif len(state["variants"]) == 1:
             state["notes"].append("The diagnosis of the unchanged loader recommends no fix. Name one to try it anyway.")
 
-    def _measure(self, variant: State, order: Order) -> Outcome:
+    def _measure(self, variant: State, order: Order) -> PassResult:
         variant["status"] = "running"
-        self._session.announce(f"Running {_name(order)}")
-        outcome = passes.run(self._session, self._snapshot, order, variant)
-        if outcome.contended and _CONTENDED not in self._session.state["notes"]:
-            self._session.state["notes"].append(_CONTENDED)
-        applied = outcome.loader.get("outcomes", []) if outcome.status != "not-applicable" else []
+        self._trial.announce(f"Running {_name(order)}")
+        result = passes.run(self._trial, self._snapshot, order, variant)
+        if result.contended and _CONTENDED not in self._trial.state["notes"]:
+            self._trial.state["notes"].append(_CONTENDED)
+        applied = result.loader.get("outcomes", []) if result.status != "not-applicable" else []
         notes = [note for each in applied for note in each["notes"] or [f"{each['fix']} was skipped. {each['reason']}"]]
         figures = {
-            "peak_total_bytes": outcome.total(),
-            "worker_private_bytes": outcome.worker_private(),
-            "worker_growth_bytes": outcome.worker_growth,
-            "cached_bytes": outcome.cached_late,
+            "peak_total_bytes": result.total(),
+            "worker_private_bytes": result.worker_private(),
+            "worker_growth_bytes": result.worker_growth,
+            "cached_bytes": result.cached_late,
         }
         variant.update(
             {name: None if size is None else round(size) for name, size in figures.items()},
-            status="running" if order.fixes else outcome.status,  # a variant has yet to be judged
-            error=outcome.error,
-            data=None if outcome.status in ("ok", "not-applicable") else "unverifiable",
-            workers=outcome.loader.get("workers"),
-            batches=len(outcome.batches),
-            batches_per_second=outcome.rate,
-            first_batch_seconds=outcome.first_batch_seconds,
-            epoch_total_bytes=projection.epoch_total(outcome),
-            snippet=outcome.loader.get("snippet") or None,
+            status="running" if order.fixes else result.status,  # a variant has yet to be judged
+            error=result.error,
+            data=None if result.status in ("ok", "not-applicable") else "unverifiable",
+            workers=result.loader.get("workers"),
+            batches=len(result.batches),
+            batches_per_second=result.rate,
+            first_batch_seconds=result.first_batch_seconds,
+            epoch_total_bytes=projection.epoch_total(result),
+            snippet=result.loader.get("snippet") or None,
             notes=notes,
         )
-        return outcome
+        return result
 
-    def _judge(self, variant: State, baseline: Outcome, outcome: Outcome) -> None:
-        data = verification.verify(baseline, outcome, self._rerun)
-        if baseline.status == "ok" and data.verdict != "different" and verdicts.speed_may_differ(baseline, outcome):
+    def _judge(self, variant: State, baseline: PassResult, result: PassResult) -> None:
+        data = verification.verify(baseline, result, self._rerun)
+        if baseline.status == "ok" and data.verdict != "different" and verdicts.speed_may_differ(baseline, result):
             self._rerun(baseline.order)
-            self._rerun(outcome.order)
-        baselines, outcomes = (
+            self._rerun(result.order)
+        baselines, results = (
             [first, *(each for each in self._reruns if each.order == first.order and each.status == "ok")]
-            for first in (baseline, outcome)
+            for first in (baseline, result)
         )
-        verdict = verdicts.judge(baselines, outcomes, data.verdict)
+        judgement = verdicts.judge(baselines, results, data.verdict)
         if not verification.agree(baseline, baselines[-1]) and not baseline.moved:
-            self._session.state["variants"][0]["data"] = "unverifiable"
+            self._trial.state["variants"][0]["data"] = "unverifiable"
         variant.update(
-            verdict=verdict.verdict,
+            verdict=judgement.verdict,
             data=data.verdict,
-            summary=f"{verdict.why} {data.why}",
-            recommended=verdict.verdict == "better" and data.verdict in verdicts.TRUSTED_DATA,
+            summary=f"{judgement.why} {data.why}",
+            recommended=judgement.verdict == "better" and data.verdict in verdicts.TRUSTED_DATA,
         )
-        if len(outcome.batches) < len(baseline.batches):
-            read = words.count(len(outcome.batches), "batch")
+        if len(result.batches) < len(baseline.batches):
+            read = words.count(len(result.batches), "batch")
             variant["notes"].append(f"It read only {read} in the time, so memory is compared up to there.")
 
-    def _rerun(self, order: Order) -> Outcome:
+    def _rerun(self, order: Order) -> PassResult:
         if all(each.order != order for each in self._reruns):
-            self._session.announce("Checking the batches" if order.check else f"Running {_name(order)} again")
-            self._reruns.append(passes.run(self._session, self._snapshot, order))
+            self._trial.announce("Checking the batches" if order.check else f"Running {_name(order)} again")
+            self._reruns.append(passes.run(self._trial, self._snapshot, order))
         return next(each for each in self._reruns if each.order == order)
 
 
