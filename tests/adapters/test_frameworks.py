@@ -27,7 +27,7 @@ def training(folder, *command, env=None):
 
 
 def loader_of(job, rank=0):
-    return next(each for node in job.run.nodes for each in node.loaders.values() if each["rank"] == rank)
+    return next(each for node in job.run.nodes for each in node.loaders.values() if each.rank == rank)
 
 
 def assert_capture_names_the_users_line(job, rank=0):
@@ -69,7 +69,7 @@ def test_trainer_over_a_dataset_on_disk(tmp_path):
     datasets.Dataset.from_dict({"text": texts}).save_to_disk(tmp_path / "texts")
     with training(tmp_path, "with_trainer.py", "disk") as job:
         assert "KEPT" in job.finding("worker-leak", lambda each: each.culprit).culprit
-        assert loader_of(job)["framework"] == "transformers"
+        assert loader_of(job).framework == "transformers"
         assert_capture_names_the_users_line(job)
         _, more = tried(job, "workers=2")
     assert more["data"] == "identical"
@@ -80,7 +80,7 @@ def assert_both_ranks_copy_and_packing_is_verified(job, framework):
     found = job.finding("copy-on-write", lambda each: each.summary.startswith("Ranks 0 and 1: ") and each.culprit)
     assert found.culprit == "dataset.names"
     assert job.finding("rank-copy").culprit == "dataset.names"
-    assert (len(job.run.nodes), sorted(trainers(job.run)), loader_of(job, 1)["framework"]) == (1, [0, 1], framework)
+    assert (len(job.run.nodes), sorted(trainers(job.run)), loader_of(job, 1).framework) == (1, [0, 1], framework)
     assert_capture_names_the_users_line(job, rank=1)
     _, packed = tried(job, "pack-lists", "--rank", 1)
     assert packed["data"] == "identical"
@@ -106,7 +106,7 @@ def test_lightnings_own_launcher(tmp_path):
 def test_stateful_dataloader(tmp_path):
     with training(tmp_path, "with_torchdata.py") as job:
         assert job.finding("copy-on-write", lambda each: each.culprit).culprit == "dataset.names"
-        assert loader_of(job)["type"] == "StatefulDataLoader"
+        assert loader_of(job).type == "StatefulDataLoader"
         assert_capture_names_the_users_line(job)
         _, packed = tried(job, "pack-lists")
     assert packed["data"] == "identical"

@@ -1,6 +1,5 @@
 """One bad reading is a gap with a reason, and a dead collector is replaced."""
 
-import json
 import math
 import os
 import signal
@@ -21,8 +20,9 @@ from loaderscope.diagnosis.finding import Finding
 from loaderscope.launcher import keeper
 from loaderscope.linux import limits, procfs, shared_memory
 from loaderscope.model import records
+from loaderscope.model.events import CollectorEvent, EndEvent, FindingsEvent
 from loaderscope.model.records import NodeRow
-from loaderscope.store import files, requests, tables
+from loaderscope.store import files, requests
 from loaderscope.store import spool as spools
 from loaderscope.store.creation import create_node
 from loaderscope.store.reader import RunFolder
@@ -52,7 +52,7 @@ def collect(tmp_path, before=lambda spool, node: None):
             job.kill()
             spool.close(remove=True)
     (folder,) = RunFolder(tmp_path / "run").nodes
-    assert "end" in folder.latest
+    assert folder.newest(EndEvent)
     assert len(folder.loaders) == 1
     return folder
 
@@ -91,9 +91,9 @@ def test_a_bad_rule_message_or_request_silences_no_other(tmp_path, monkeypatch):
     monkeypatch.setattr("loaderscope.collector.handlers.stacks.handle", broken)
     node = collect(tmp_path, send)
     assert "on purpose" in node.gaps["findings"]
-    assert [each["summary"] for each in node.latest["findings"]["findings"]] == ["Still judged."]
+    assert [each.summary for each in node.newest(FindingsEvent).findings] == ["Still judged."]
     assert "KeyError" in node.gaps["messages"]
-    assert "after" in node.latest
+    assert "after" in (node.path / "events.jsonl").read_text()
     assert "on purpose" in files.read_object(node.path, "replies/1.json")["error"]
 
 
@@ -112,9 +112,10 @@ def test_a_second_writer_goes_on_after_a_torn_end(tmp_path):
     for second in range(100, 200):
         later.add(records.NODE, NodeRow(second, total=2))
     later.close()
-    assert list(RunFolder(tmp_path / "run").nodes[0].gaps) == ["first", "second"]
-    assert tables.read(node, records.NODE, None, None, 1000)["time"].tolist() == list(range(1, 200))
-    assert tables.read(node, records.NODE, None, None, 10)["total"].tolist() == [1, 1000, 2, 2]
+    (recorded,) = RunFolder(tmp_path / "run").nodes
+    assert list(recorded.gaps) == ["first", "second"]
+    assert recorded.read(records.NODE, most=1000)["time"].tolist() == list(range(1, 200))
+    assert recorded.read(records.NODE, most=10)["total"].tolist() == [1, 1000, 2, 2]
 
 
 THREAD_WORKERS = """
@@ -178,16 +179,16 @@ def node_in(folder):
 
 
 def eventually(node, condition):
-    return wait_for(lambda: node.refresh() or condition(), lambda: f"a change in {node.latest}")
+    return wait_for(lambda: node.refresh() or condition(), lambda: f"a change in {node.events}")
 
 
 def replace_collector(node, number=signal.SIGKILL):
-    dead = node.latest["collector"]["pid"]
+    dead = node.newest(CollectorEvent).pid
     os.kill(dead, number)
 
     def is_replaced():
         assert node.status == "running"
-        return node.latest["collector"]["pid"] != dead
+        return node.newest(CollectorEvent).pid != dead
 
     eventually(node, is_replaced)
 
@@ -211,11 +212,11 @@ def test_a_dead_collector_is_replaced_by_one_that_knows_the_job(tmp_path, mode):
             started.append(subprocess.Popen([*LOADERSCOPE, "attach", str(job.pid), "--out", "run"], **pipes))
         node = node_in(tmp_path)
         eventually(node, lambda: sum(each.role == "worker" for each in node.processes.values()) == 2)
-        eventually(node, lambda: mode == "attach" or "duplicate-samples" in json.dumps(node.latest.get("findings")))
+        eventually(node, lambda: mode == "attach" or "duplicate-samples" in repr(node.newest(FindingsEvent)))
         known = members(node)
         replace_collector(node)
         replace_collector(node)
-        since = node.latest["collector"]["time"]
+        since = node.newest(CollectorEvent).time
         eventually(node, lambda: set(node.read(records.PROCESS, since)["process"]) == set(known))
         assert members(node) == known
         if mode != "attach":
@@ -225,11 +226,11 @@ def test_a_dead_collector_is_replaced_by_one_that_knows_the_job(tmp_path, mode):
         (tmp_path / "stop").touch()
         said = [process.communicate(timeout=PATIENCE)[1] for process in started]
     assert [process.returncode for process in started] == [0] * len(started)
-    eventually(node, lambda: "end" in node.latest)
+    eventually(node, lambda: node.newest(EndEvent))
     assert [each.name for each in RunFolder(tmp_path / "run").nodes] == [node.name]
     assert "killed by SIGKILL and was replaced" in node.gaps["collector"]
     assert node.gaps.keys() & set(records.BLIND_SPOTS) == {"collector"}
-    assert [each["number"] for each in node.loaders.values()] == ([0] if mode == "attach" else [0, 1])
+    assert [each.number for each in node.loaders.values()] == ([0] if mode == "attach" else [0, 1])
     causes = [each.cause for each in loaderscope.open_run(tmp_path / "run").findings() if each.severity == "critical"]
     assert causes == ([] if mode == "attach" else ["duplicate-samples"])
     assert mode != "watch" or (node.status, said[0].count("duplicate-samples")) == ("finished", 1)
@@ -244,11 +245,11 @@ def test_replacements_are_bounded_and_a_crash_turns_nvml_off(tmp_path):
         [sys.executable, "-c", IDLE], cwd=tmp_path, stdin=subprocess.PIPE, stderr=subprocess.PIPE
     ) as job:
         node = node_in(tmp_path)
-        eventually(node, lambda: "collector" in node.latest)
+        eventually(node, lambda: node.newest(CollectorEvent))
         for _ in range(keeper.MOST_REPLACEMENTS):
             replace_collector(node, signal.SIGSEGV)
         eventually(node, lambda: "leaves NVML alone" in node.gaps.get("gpu", ""))
-        os.kill(node.latest["collector"]["pid"], signal.SIGKILL)
+        os.kill(node.newest(CollectorEvent).pid, signal.SIGKILL)
         eventually(node, lambda: node.status == "lost")
         assert job.communicate(timeout=PATIENCE)[1].count(b"keeps dying") == 1
     assert job.returncode == 0
@@ -260,7 +261,7 @@ def test_a_stalled_collector_does_not_hold_the_jobs_standard_error(tmp_path):
         [sys.executable, "-c", IDLE], cwd=tmp_path, stdin=subprocess.PIPE, stderr=subprocess.PIPE
     ) as job:
         node = node_in(tmp_path)
-        collector = psutil.Process(eventually(node, lambda: node.latest.get("collector"))["pid"])
+        collector = psutil.Process(eventually(node, lambda: node.newest(CollectorEvent)).pid)
         collector.suspend()
         try:
             assert job.communicate(timeout=PATIENCE) == (None, b"")

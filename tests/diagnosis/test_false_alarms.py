@@ -2,6 +2,8 @@
 
 import pytest
 
+from loaderscope.model.events import DeathEvent
+
 from support.jobs import Job
 
 pytestmark = pytest.mark.job
@@ -111,5 +113,5 @@ def test_helpers_that_were_ended_normally_are_not_dead_trainers(tmp_path):
         assert job.finish() == 0
     assert f"(pid {int(job.stdout)}) was killed by SIGKILL" in finding.summary
     (node,) = job.run.nodes
-    deaths = [node.processes[event["process"]].pid for event in node.events if event["kind"] == "death"]
+    deaths = [node.processes[event.process].pid for event in node.events_of(DeathEvent)]
     assert deaths == [int(job.stdout)]

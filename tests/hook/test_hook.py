@@ -83,8 +83,8 @@ def test_batches_and_random_state_are_those_of_the_bare_job(bare, watched):
 
 def test_every_loader_is_described(bare, watched):
     (node,) = RunFolder(watched[0]).nodes
-    loaders = sorted(node.loaders.values(), key=lambda loader: loader["number"])
-    described = [[each[name] for name in ("dataset", "type", "num_workers", "iterable")] for each in loaders]
+    loaders = sorted(node.loaders.values(), key=lambda loader: loader.number)
+    described = [[getattr(each, name) for name in ("dataset", "type", "num_workers", "iterable")] for each in loaders]
     assert described == [
         ["Noisy", "DataLoader", 2, False],
         ["Noisy", "DataLoader", 1, False],
@@ -93,9 +93,9 @@ def test_every_loader_is_described(bare, watched):
         ["Stream", "DataLoader", 2, True],
         ["Noisy", "Subclass", 1, False],
     ]
-    assert [each["start_method"] for each in loaders[:4]] == ["fork", "spawn", "forkserver", None]
+    assert [each.start_method for each in loaders[:4]] == ["fork", "spawn", "forkserver", None]
     lines = bare[0].read_text().splitlines()
-    assert lines[int(loaders[5]["created_at"].removeprefix("train.py:")) - 1].strip() == "Subclass(Noisy()),"
+    assert lines[int(loaders[5].created_at.removeprefix("train.py:")) - 1].strip() == "Subclass(Noisy()),"
     assert node.status == "finished"
 
 

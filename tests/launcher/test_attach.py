@@ -14,6 +14,7 @@ from loaderscope.collector import pyspy
 from loaderscope.diagnosis.review import findings_of
 from loaderscope.linux import traits
 from loaderscope.model import records
+from loaderscope.model.events import CollectorEvent, EndEvent
 from loaderscope.store.reader import RunFolder
 
 from support.distributed import LOCKSTEP, LOOPBACK, answer, free_port, torchrun, trainers
@@ -152,7 +153,7 @@ def test_stacks_come_from_py_spy_and_detaching_leaves_no_trace(copying):
         assert f"watching process {job.pid} " in watcher.said()  # a worker's pid leads to its trainer
         stacks = answer("stacks", run.path)["processes"]
         refused = cli("flame", run.path)
-        collector = psutil.Process(run.nodes[0].latest["collector"]["pid"])
+        collector = psutil.Process(run.nodes[0].newest(CollectorEvent).pid)
         watcher.send_signal(signal.SIGINT)
         watcher.wait(PATIENCE)
     assert [each["worker"] for each in stacks] == [None, 0, 1]
@@ -172,20 +173,19 @@ def test_the_collector_ends_when_attach_is_killed(copying):
         workers_of(run, 2)
         watcher.kill()
         watcher.wait()
-    wait_for(lambda: run.refresh() or "end" in run.nodes[0].latest, "the collector to end")
+    wait_for(lambda: run.refresh() or run.nodes[0].newest(EndEvent), "the collector to end")
     assert job.poll() is None
 
 
 def test_loaders_start_methods_and_worker_numbers_are_found(tmp_path):
     with unhooked(tmp_path, MIXED) as job, attached(job.pid, tmp_path) as (watcher, run):
         workers = workers_of(run, 7)
-        loaders = sorted(run.nodes[0].loaders.values(), key=lambda loader: loader["number"])
+        loaders = sorted(run.nodes[0].loaders.values(), key=lambda loader: loader.number)
         found = [
-            [loader["start_method"], [each.pid for each in workers if each.loader == loader["number"]]]
-            for loader in loaders
+            [loader.start_method, [each.pid for each in workers if each.loader == loader.number]] for loader in loaders
         ]
         assert found == json.loads((tmp_path / "started").read_text())
-        assert [loader["num_workers"] for loader in loaders] == [3, 1, 2, 1]
+        assert [loader.num_workers for loader in loaders] == [3, 1, 2, 1]
         assert [process.pid for _, process in trainers(run).values()] == [job.pid]
         (tmp_path / "stop").touch()
         assert watcher.wait(PATIENCE) == 0

@@ -6,6 +6,7 @@ import pytest
 
 from loaderscope.diagnosis.review import findings_of
 from loaderscope.model import records
+from loaderscope.model.events import CaptureEvent, CollectorEvent, LimitEvent
 
 from support.distributed import LOCKSTEP, LOOPBACK, answer, free_port, torchrun, trainers
 from support.jobs import PATIENCE, Job, cli, write_script
@@ -58,17 +59,17 @@ def agents(tmp_path_factory):
 
 def batches_of(job, rank):
     node, _ = trainers(job.run)[rank]
-    key = next(key for key, loader in node.loaders.items() if loader["rank"] == rank)
+    key = next(key for key, loader in node.loaders.items() if loader.rank == rank)
     return int((node.read(records.BATCH)["loader"] == key).sum())
 
 
 def test_each_node_has_its_own_collector_limit_and_ranks(agents):
     run = agents[0].run
     ranks = {
-        node.latest["limit"]["bytes"] >> 30: {each["rank"] for each in node.loaders.values()} for node in run.nodes
+        node.newest(LimitEvent).bytes // 2**30: {each.rank for each in node.loaders.values()} for node in run.nodes
     }
     assert ranks == {5: {0, 1}, 6: {2, 3}}
-    assert len({node.latest["collector"]["pid"] for node in run.nodes}) == 2
+    assert len({node.newest(CollectorEvent).pid for node in run.nodes}) == 2
 
 
 def test_the_slow_rank_is_named(agents):
@@ -93,10 +94,7 @@ def test_stacks_and_captures_reach_the_other_node(agents):
     ]
     answer("flame", agents[0].path, "--rank", 3, "--worker", 0, "--seconds", 1)
     captured = [
-        node.processes[event["process"]].rank
-        for node in agents[0].run.nodes
-        for event in node.events
-        if event["kind"] == "capture"
+        node.processes[event.process].rank for node in agents[0].run.nodes for event in node.events_of(CaptureEvent)
     ]
     assert captured == [3]
 

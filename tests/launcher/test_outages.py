@@ -217,7 +217,7 @@ def test_a_jump_of_the_clock_moves_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: before - 86_400)
     recorder.event("gap", what="a", why="b")
     recorder.flush()
-    assert RunFolder(tmp_path / "run").nodes[0].events[-1]["time"] == pytest.approx(before, abs=600)
+    assert RunFolder(tmp_path / "run").nodes[0].events[-1].time == pytest.approx(before, abs=600)
 
 
 def test_a_skewed_clock_gives_way_to_the_file_systems(tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ import pytest
 
 from loaderscope.captures import captures, pages
 from loaderscope.census.survey import survey
+from loaderscope.model.events import FindingsEvent
 from loaderscope.store import private, quotations, secrets
 from loaderscope.store.creation import create_node
 from loaderscope.store.reader import RunFolder
@@ -89,11 +90,11 @@ def test_the_true_command_stays_with_its_user_and_follows_a_moved_run(tmp_path, 
     assert b"hunter2" not in stored_in(tmp_path / "runs")
     run = RunFolder(node.parents[1].rename(tmp_path / "moved"))
     assert run.command == "bash -c 'KEY=***' '***'"
-    assert run.nodes[0].info["environment"] == {"PYTHONPATH": "/src:***", "OMP_NUM_THREADS": "2"}
-    assert private.invocation_of(run.nodes[0].info) == (command, "/", variables)
+    assert run.nodes[0].about.environment == {"PYTHONPATH": "/src:***", "OMP_NUM_THREADS": "2"}
+    assert private.invocation_of(run.nodes[0].about) == (command, "/", variables)
     assert [path.stat().st_mode & 0o777 for path in sorted(mine.rglob("*"))] == [0o700, 0o600]
     shutil.rmtree(mine)
-    assert private.invocation_of(run.nodes[0].info) is None
+    assert private.invocation_of(run.nodes[0].about) is None
 
 
 @pytest.mark.parametrize(
@@ -185,8 +186,8 @@ def test_a_run_that_was_stored_unfiltered_is_shown_and_exported_filtered(tmp_pat
 
     run = RunFolder(tmp_path / "run")
     assert run.command == "/opt/python/bin/python3 train.py '***'"
-    assert private.invocation_of(run.nodes[0].info).command == info["command"]
-    shown = json.dumps([run.nodes[0].events, run.nodes[0].latest])
+    assert private.invocation_of(run.nodes[0].about).command == info["command"]
+    shown = json.dumps([each.as_json() for each in [*run.nodes[0].events, run.nodes[0].newest(FindingsEvent)]])
     assert "dataset.a[***][***]['train']" in shown and "hunter2" not in shown
     opened = captures.Capture(run.nodes[0], capture.name)
     assert "hunter2" not in pages.standalone(opened)

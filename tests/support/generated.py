@@ -4,6 +4,7 @@ Every value is a function of time, and a summary row is that function at the end
 one) leaks, worker 1 is killed and replaced 60% of the way in, and the rest level off.
 """
 
+import dataclasses
 import json
 import math
 import os
@@ -12,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from loaderscope.model import records
+from loaderscope.model.events import NodeInfo, RunInfo
 from loaderscope.model.records import BATCH, GPU, NODE, PACE, PROCESS, SUMMARY_SECONDS, Histogram
 from loaderscope.model.words import GIB, MIB
-from loaderscope.store import files, tables
+from loaderscope.store import columns, files, tables
 from loaderscope.store.writer import DEFAULT_DISK_CAP, EVENTS_FILE
 
 EPOCHS = 8
@@ -31,7 +32,8 @@ def generate(path, seconds=600, workers=2, nodes=1, batches_per_second=100, *, l
     made = [GeneratedNode(path, n, end - seconds, end, workers, batches_per_second, **options) for n in range(nodes)]
     for node in made:
         node.write(live)
-    files.write_object(path / "run.json", {"format": records.FORMAT, "created": end - seconds, "job": None})
+    header = RunInfo(format=columns.format_of(columns.current()), created=end - seconds)
+    files.write_object(path / "run.json", dataclasses.asdict(header))
     return made
 
 
@@ -67,9 +69,17 @@ class GeneratedNode:
 
     def write(self, live):
         self.path.mkdir()
-        info = {"host": self.path.name, "started": self.start, "mode": self.mode, "masked": False, "directory": "/"}
-        command = ["python", "train.py", "--data", self.name]
-        files.write_object(self.path / "node.json", info | {"command": command, "environment": {}, "job": None})
+        about = NodeInfo(
+            host=self.path.name,
+            started=self.start,
+            mode=self.mode,
+            command=["python", "train.py", "--data", self.name],
+            directory="/",
+            environment={},
+            masked=False,
+            tables=columns.current(),
+        )
+        files.write_object(self.path / "node.json", dataclasses.asdict(about))
         events = sorted(self._events(live), key=lambda event: event["time"])
         (self.path / EVENTS_FILE).write_text("".join(json.dumps(event) + "\n" for event in events))
         for level, width in enumerate(SUMMARY_SECONDS, 1):
@@ -109,10 +119,10 @@ class GeneratedNode:
     def _rows(self, table, seconds, widths):
         make = {PROCESS: self._process, NODE: self._node, GPU: self._gpu, PACE: self._pace, BATCH: self._batch}[table]
         now = seconds.astype(float)[:, None]
-        columns = {"time": now} | make(now, np.reshape(widths, (-1, 1)))
-        rows = np.zeros(np.broadcast_shapes(*map(np.shape, columns.values())), tables.dtype(table))
+        values = {"time": now} | make(now, np.reshape(widths, (-1, 1)))
+        rows = np.zeros(np.broadcast_shapes(*map(np.shape, values.values())), tables.dtype(table.columns))
         for name in table.row._fields:
-            rows[name] = columns.get(name, np.nan)
+            rows[name] = values.get(name, np.nan)
         return rows.reshape(-1)
 
     def private(self, now):

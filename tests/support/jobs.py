@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from loaderscope.diagnosis.review import findings_of
+from loaderscope.model.events import CollectorEvent
 from loaderscope.store.reader import RunFolder
 
 LOADERSCOPE = [sys.executable, "-m", "loaderscope"]
@@ -160,7 +161,7 @@ class Job:
         return [process for process in self._seen if is_alive(process)]
 
     def collector(self):
-        return psutil.Process(self.wait_for(lambda: self.run.nodes[0].latest.get("collector"))["pid"])
+        return psutil.Process(self.wait_for(lambda: self.run.nodes[0].newest(CollectorEvent)).pid)
 
     def __enter__(self):
         return self

@@ -57,7 +57,7 @@ def _compiled(shell: Any, cell: str) -> tuple[Any, Any]:
 def _of_this_cell(run: RunFolder, findings: list[Finding], earlier: list[Finding], began: float) -> list[Finding]:
     """Those that are new, or about a loader that the cell used."""
     used = {
-        (node.loaders[key]["rank"], node.loaders[key]["number"])
+        (node.loaders[key].rank, node.loaders[key].number)
         for node in run.nodes
         for key in set(node.read(records.BATCH, start=began)["loader"].tolist()) & node.loaders.keys()
     }

@@ -10,11 +10,11 @@ from typing import Any
 from loaderscope.captures import explanation, header, layout
 from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.events import CaptureEvent
 from loaderscope.store import files, unfiltered
 from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
-from loaderscope.store.shapes import number, record, text, whole
+from loaderscope.store.shapes import text
 
-_EVENT = record(capture=text, process=whole, seconds=number)
 _MOST_FRAMES_DRAWN = 1_000_000
 
 
@@ -41,11 +41,11 @@ class Listed:
 def listed(run: RunFolder) -> list[Listed]:
     """Newest first."""
     found = [
-        Listed(node, event["capture"], node.processes[event["process"]], event["time"], event["seconds"])
+        Listed(node, event.capture, node.processes[event.process], event.time, event.seconds)
         for node in run.nodes
-        for event in node.events
-        if event["kind"] == "capture" and _EVENT(event)
-        if layout.NAME.fullmatch(event["capture"]) and event["process"] in node.processes
+        for event in node.events_of(CaptureEvent)
+        if event.capture and layout.NAME.fullmatch(event.capture)
+        if event.process is not None and event.process in node.processes
     ]
     return sorted(found, key=lambda each: -each.started)
 
@@ -66,7 +66,7 @@ class Capture:
             )
         if not self._is_sound():
             raise LoaderscopeError(f"Capture {name} is damaged. Capture again, or ask for a fresh copy of the run.")
-        if not node.is_filtered:
+        if not node.about.filtered:
             unfiltered.filter_frames(self.stacks["frames"])
         self.process = node.processes[self.about["process"]]
         self.partial = explanation.partial(self.about)
@@ -120,6 +120,6 @@ class Capture:
             raise LoaderscopeError(
                 f"memray's file is not in {self.folder}: the disk was full, or it was deleted. Capture again."
             ) from error
-        if self.node.is_filtered:
+        if self.node.about.filtered:
             return stored
         return header.without_secrets(stored, header.USUAL_START, self.node.command)

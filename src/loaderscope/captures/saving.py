@@ -15,7 +15,8 @@ from typing import Any
 from loaderscope.captures import header, layout
 from loaderscope.model import words
 from loaderscope.model.entries import Program
-from loaderscope.store import files, log
+from loaderscope.model.events import NodeInfo
+from loaderscope.store import checked, files, home, log
 
 _PIECE = 4 * words.MIB
 
@@ -54,14 +55,8 @@ def _copy(capture: int, folder: Path, command: str) -> None:
     start = head.find(command.encode(errors="replace") + b"\0", header.USUAL_START)
     if start < 0:
         return
-    stored = (files.read_object(folder.parent.parent, "node.json") or {}).get("command", [])
-    target = folder / layout.MEMRAY_FILE
-    draft = target.with_name(f".{target.name}")
-    try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(header.without_secrets(head, start, stored))
-            for offset in range(len(head), os.fstat(capture).st_size, _PIECE):
-                file.write(os.pread(capture, _PIECE, offset))
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    about = checked.read(NodeInfo, folder.parent.parent, home.NODE_FILE)
+    with files.replacing(folder / layout.MEMRAY_FILE) as file:
+        file.write(header.without_secrets(head, start, about.command if about else []))
+        for offset in range(len(head), os.fstat(capture).st_size, _PIECE):
+            file.write(os.pread(capture, _PIECE, offset))

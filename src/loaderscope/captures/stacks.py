@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import html
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from loaderscope.captures import naming
 from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.events import DeathEvent
 from loaderscope.model.records import FORMAT
 from loaderscope.store import requests
 from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
@@ -127,10 +128,10 @@ def stacks(run: RunFolder) -> Stacks:
 def deaths(run: RunFolder) -> tuple[Stack, ...]:
     """Only a crash leaves frames. A killed process has no time to."""
     return tuple(
-        _stack(node.processes[event["process"]], event["frames"], indices=tuple(event["indices"]))
+        _stack(node.processes[event.process], list(map(asdict, event.frames)), indices=tuple(event.indices))
         for node in run.nodes
-        for event in node.events
-        if event["kind"] == "death" and event["frames"] and event["process"] in node.processes
+        for event in node.events_of(DeathEvent)
+        if event.frames and event.process in node.processes
     )[-_MOST_DEATHS:]
 
 

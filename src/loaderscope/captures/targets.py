@@ -59,7 +59,7 @@ def fastest_growing(run: RunFolder, loader: int | None = None, rank: int | None 
             break
         time.sleep(0.1)
     trainer = chosen(run, None, loader, rank)
-    numbers = sorted({event["number"] for event in trainer[0].loaders.values()})
+    numbers = sorted({event.number for event in trainer[0].loaders.values()})
     if loader is not None and loader not in numbers:
         choices = words.listing([str(number) for number in numbers], most=16)
         raise LoaderscopeError(f"The job has no loader {loader}. Choose from: {choices}.")
@@ -68,9 +68,9 @@ def fastest_growing(run: RunFolder, loader: int | None = None, rank: int | None 
 
 def _is_expected(run: RunFolder, worker: int, loader: int | None, rank: int | None) -> bool:
     return any(
-        event["num_workers"] > worker and loader in (None, event["number"]) and rank in (None, event["rank"])
+        event.num_workers > worker and loader in (None, event.number) and rank in (None, event.rank)
         for node in run.nodes
-        if node.status == "running" and node.info["mode"] != "attach"
+        if node.status == "running" and node.about.mode != "attach"
         for event in node.loaders.values()
     )
 

@@ -17,6 +17,7 @@ from loaderscope.launcher.recording import Recording
 from loaderscope.linux import identity, procfs, traits
 from loaderscope.linux.stderr import say
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.events import EndEvent
 from loaderscope.store import creation
 
 _DETACHING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -74,11 +75,11 @@ def _summarise(node: Path, *, runs_on: bool) -> None:
     from loaderscope.store.reader import RunFolder
 
     run = RunFolder(node.parent.parent)
-    end = next((each.latest.get("end") for each in run.nodes if each.name == node.name), None)
+    end = next((each.newest(EndEvent) for each in run.nodes if each.name == node.name), None)
     if end is None:
         raise LoaderscopeError(f"The collector stopped early, so {run.path} is incomplete. The job was not touched.")
     outcome = "detached, and the job runs on" if runs_on else "the job has ended"
-    say(f"{outcome}. Peak memory while attached: {words.size(end['peak_total'])}.")
+    say(f"{outcome}. Peak memory while attached: {words.size(end.peak_total)}.")
     for finding in findings_of(run)[:3]:
         say(finding.one_line())
     say(f"more with `loaderscope report {shlex.quote(str(run.path))}`.")

@@ -40,7 +40,7 @@ def command(
     else:
         output.line(f"{document['run']}: {document['status']}", "bold")
         output.line(document["command"], "dim")
-        attached = any(node.info["mode"] == "attach" for node in folder.nodes)
+        attached = any(node.about.mode == "attach" for node in folder.nodes)
         if unseen := blind_spots(folder):
             output.line()
             output.line(" ".join(unseen), "yellow")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from loaderscope.diagnosis.coverage import blind_spots
 from loaderscope.diagnosis.review import findings_of
 from loaderscope.model import words
-from loaderscope.model.records import Event
+from loaderscope.model.events import EndEvent
 from loaderscope.store.reader import NodeFolder, RunFolder
 
 _MOST_FINDINGS = 3
@@ -31,8 +31,8 @@ def closing(node_folder: Path) -> Closing:
     lines = []
     if node is None:
         unseen.insert(0, "This node's record is gone, so the run is incomplete.")
-    elif "end" in node.latest:
-        lines.append(_totals(node, node.latest["end"]))
+    elif (end := node.newest(EndEvent)) is not None:
+        lines.append(_totals(node, end))
         if not unseen and not findings:
             lines.append("nothing was found wrong" + ("." if node.status == "finished" else " with its loaders."))
     elif node.status == "running":
@@ -43,12 +43,12 @@ def closing(node_folder: Path) -> Closing:
     return Closing(lines, {warning.cause for warning in warnings}, next(iter(unseen), None))
 
 
-def _totals(node: NodeFolder, end: Event) -> str:
-    took = words.duration(max(0, end["time"] - node.info["started"]))
+def _totals(node: NodeFolder, end: EndEvent) -> str:
+    took = words.duration(max(0, end.time - node.about.started))
     line = f"{node.status} after {took}."
-    if end["peak_total"] is not None:
-        limit = node.latest.get("limit", {}).get("bytes")
-        line += f" Peak memory {words.size(end['peak_total'])} of {words.size(limit)}."
+    if end.peak_total is not None:
+        limit = node.limit_bytes
+        line += f" Peak memory {words.size(end.peak_total)} of {words.size(limit)}."
     if node.loaders:
-        line += f" {words.count(end['batches'] or 0, 'batch')} from {words.count(len(node.loaders), 'loader')}."
+        line += f" {words.count(end.batches or 0, 'batch')} from {words.count(len(node.loaders), 'loader')}."
     return line

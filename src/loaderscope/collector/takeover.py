@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from loaderscope.collector.job import Job
 from loaderscope.collector.notes import Progress
 from loaderscope.collector.processes import Tracked
 from loaderscope.diagnosis import finding
 from loaderscope.diagnosis.evidence import Epoch, Loader
-from loaderscope.model.records import Event
+from loaderscope.model.events import EpochEvent, FindingsEvent
 from loaderscope.store.reader import NodeFolder
 
 _NOT_SETTINGS = ("kind", "time", "loader", "number", "process")
@@ -26,37 +28,36 @@ def restore(job: Job, node: NodeFolder, progress: Progress) -> None:
             job.add_trainer(process)
         elif info.worker is not None:
             job.add_worker(process, loaders.get((info.rank, info.loader)), info.worker)
-    _restore_findings(job, node.latest.get("findings"))
+    _restore_findings(job, node.newest(FindingsEvent))
 
 
 def _restore_loaders(
     job: Job, node: NodeFolder, processes: dict[int, Tracked], since: float
 ) -> dict[tuple[int | None, int | None], Loader]:
     """By rank and number."""
-    last_epochs = {event["loader"]: event for event in node.events if event["kind"] == "epoch"}
+    last_epochs = {event.loader: event for event in node.events_of(EpochEvent)}
     loaders: dict[tuple[int | None, int | None], Loader] = {}
     newest: dict[Tracked, Loader] = {}
     for key, event in node.loaders.items():
-        settings = {name: value for name, value in event.items() if name not in _NOT_SETTINGS}
-        trainer = processes[event["process"]]
-        loader = loaders[event["rank"], event["number"]] = Loader(
-            key, event["number"], event["rank"], trainer, settings
-        )
-        job.restore_loader(loader, trainer).resume(since, node.waits.get(key, {}).get("bins", ()))
+        settings = {name: value for name, value in event.as_json().items() if name not in _NOT_SETTINGS}
+        trainer = processes[event.process]
+        loader = loaders[event.rank, event.number] = Loader(key, event.number, event.rank, trainer, settings)
+        waits = node.waits.get(key)
+        job.restore_loader(loader, trainer).resume(since, waits.bins if waits else ())
         if key in last_epochs and trainer.ended is None:
             # How that epoch began is unknown, and must not be measured from here.
-            loader.epochs.append(Epoch(last_epochs[key]["time"], new_workers=False, startup=0, batches=1))
+            loader.epochs.append(Epoch(last_epochs[key].time, new_workers=False, startup=0, batches=1))
             loader.heard = since
             newest[trainer] = max(newest.get(trainer, loader), loader, key=lambda each: each.epochs[-1].began)
-        loader.epoch_count = last_epochs[key]["epoch"] + 1 if key in last_epochs else 0
+        loader.epoch_count = last_epochs[key].epoch + 1 if key in last_epochs else 0
     for loader in newest.values():
         loader.active = True  # if no batch comes, its trainer is asked whether it hangs
     return loaders
 
 
-def _restore_findings(job: Job, published: Event | None) -> None:
+def _restore_findings(job: Job, published: FindingsEvent | None) -> None:
     if published is not None:
-        for subject, stored in zip(published["subjects"], published["findings"], strict=True):
-            job.evidence.standing[tuple(subject) if isinstance(subject, list) else subject] = finding.from_json(stored)
-            if stored["severity"] != "note":
-                job.recorder.said.add(stored["cause"])
+        for subject, stored in zip(published.subjects, published.findings, strict=True):
+            job.evidence.standing[subject] = finding.from_json(dataclasses.asdict(stored))
+            if stored.severity != "note":
+                job.recorder.said.add(stored.cause)

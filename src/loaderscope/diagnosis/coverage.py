@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from loaderscope.model.events import EndEvent
 from loaderscope.model.records import BLIND_SPOTS
 from loaderscope.store import requests
 from loaderscope.store.reader import NodeFolder, RunFolder
@@ -19,12 +20,12 @@ def blind_spots(run: RunFolder) -> list[str]:
 
 def gaps_of(node: NodeFolder) -> dict[str, str]:
     """The recorded gaps, and the one that a dead collector could not record."""
-    if node.status != "running" and "end" not in node.latest:
+    if node.status != "running" and node.newest(EndEvent) is None:
         return node.gaps | {"collector": "The collector stopped early, so the run is incomplete."}
     return node.gaps
 
 
 def _no_loader(run: RunFolder) -> str:
-    if any(node.info["mode"] == "attach" for node in run.nodes):
+    if any(node.about.mode == "attach" for node in run.nodes):
         return "No DataLoader was seen. From outside, a loader shows only while it has workers."
     return str(requests.no_loader_yet(run))

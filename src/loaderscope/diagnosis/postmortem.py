@@ -9,6 +9,7 @@ from loaderscope.diagnosis.causes import deaths
 from loaderscope.diagnosis.evidence import Evidence, Member
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import records, words
+from loaderscope.model.events import LimitEvent
 from loaderscope.model.records import NodeRow, ProcessRow
 from loaderscope.store.reader import NodeFolder
 
@@ -17,9 +18,9 @@ _LAST_SECONDS = 600
 
 def vanished(node: NodeFolder) -> list[Finding]:
     totals = [NodeRow(*row) for row in node.read(records.NODE, most=512)[-512:].tolist()]
-    last = totals[-1] if totals else NodeRow(node.info["started"])
+    last = totals[-1] if totals else NodeRow(node.about.started)
     members = _last_seen(node, last.time)
-    facts = [f"The last sample was taken {words.duration(max(0, last.time - node.info['started']))} into the run."]
+    facts = [f"The last sample was taken {words.duration(max(0, last.time - node.about.started))} into the run."]
     counts = [row.oom_kills for row in totals if math.isfinite(row.oom_kills)]
     if counts and counts[-1] > counts[0]:
         facts.append("The kernel's OOM counter had risen before that.")
@@ -42,7 +43,8 @@ def vanished(node: NodeFolder) -> list[Finding]:
     )
     found = [Finding("worker-killed", "warning", None, summary, tuple(facts), (), outlook)]
     # A sudden rise can reach the limit between two judgements of the collector.
-    evidence = Evidence(now=last.time, limit_source=node.latest.get("limit", {}).get("source", words.UNKNOWN))
+    limit = node.newest(LimitEvent)
+    evidence = Evidence(now=last.time, limit_source=limit.source if limit else words.UNKNOWN)
     evidence.node.add(last)
     return found + (rules.judge(evidence)[0] if last.limit > 0 else [])
 

@@ -8,15 +8,16 @@ import statistics
 import time
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import records, words
-from loaderscope.model.records import Event
+from loaderscope.model.events import CensusEvent, LoaderEvent
 from loaderscope.model.words import MIB
 from loaderscope.store.reader import NodeFolder, RunFolder
+from loaderscope.store.tables import Rows
 
 _RECENT_SECONDS = 300.0
 _SHORTEST_SECONDS = 4.0
@@ -76,7 +77,7 @@ def name_ranks(ranks: Iterable[int]) -> str:
 
 def _merged(found: list[Finding]) -> Iterator[Finding]:
     """Of findings that differ only in their rank and figures, the gravest speaks for all."""
-    alike: dict[Any, list[Finding]] = {}
+    alike: dict[tuple[str, str | None, int | None, bool], list[Finding]] = {}
     for each in found:
         if each.rank is None:
             yield each
@@ -98,7 +99,7 @@ def _strides(run: RunFolder) -> list[list[Stride]]:
         rows = node.read(records.PACE, _recently(node) if is_live else None, most=_MOST_ROWS)
         for key, loader in node.loaders.items():
             if stride := _stride(rows[rows["loader"] == key], loader, node.name):
-                ranks = by_origin.setdefault((loader["created_at"], loader["dataset"]), {})
+                ranks = by_origin.setdefault((loader.created_at, loader.dataset), {})
                 ranks[stride.rank] = max(stride, ranks.get(stride.rank, stride), key=lambda each: each.batches)
     return [list(ranks.values()) for ranks in by_origin.values() if len(ranks) > 1]
 
@@ -114,7 +115,7 @@ def _recently(node: NodeFolder) -> float | None:
     return float(times[-1]) - _RECENT_SECONDS if len(times) else None
 
 
-def _stride(rows: Any, loader: Event, node: str) -> Stride | None:
+def _stride(rows: Rows, loader: LoaderEvent, node: str) -> Stride | None:
     batches, starved, waited, stepped = (
         float(np.nansum(rows[column], dtype=float)) for column in ("batches", "starved", "waited", "stepped")
     )
@@ -125,7 +126,7 @@ def _stride(rows: Any, loader: Event, node: str) -> Stride | None:
     timed = rows[np.isfinite(rows["fetch"] + rows["collate"]) & (rows["batches"] > 0)]
     loading = float(np.average(timed["fetch"] + timed["collate"], weights=timed["batches"])) if len(timed) else np.nan
     starved, step, cycle = (seconds / batches for seconds in (starved, stepped, waited + stepped))
-    return Stride(loader["rank"], loader["number"], node, starved, step, cycle, loading, batches)
+    return Stride(loader.rank, loader.number, node, starved, step, cycle, loading, batches)
 
 
 def _straggler(strides: list[Stride], found: list[Finding]) -> Finding | None:
@@ -169,12 +170,12 @@ def _straggler(strides: list[Stride], found: list[Finding]) -> Finding | None:
 
 def _copies(node: NodeFolder) -> Iterator[tuple[float, Finding]]:
     """Containers that several ranks of this node hold under one name, at one size. Each with its cost."""
-    censuses = {event["loader"]: event for event in node.events if event["kind"] == "census"}
+    censuses = {event.loader: event for event in node.events_of(CensusEvent)}
     holding: dict[tuple[int, str, int | None], dict[int, float]] = {}
     for key in censuses.keys() & node.loaders.keys():
-        for holder in (holder for holder in censuses[key]["holders"] if not holder["mapped"]):
-            sizes = holding.setdefault((node.loaders[key]["number"], holder["path"], holder["length"]), {})
-            sizes[node.loaders[key]["rank"]] = holder["bytes"]
+        for holder in (holder for holder in censuses[key].holders if not holder.mapped):
+            sizes = holding.setdefault((node.loaders[key].number, holder.path, holder.length), {})
+            sizes[node.loaders[key].rank] = holder.bytes
     repeated = {
         key: sizes
         for key, sizes in sorted(holding.items(), key=lambda item: -max(item[1].values()))
@@ -194,7 +195,7 @@ def _held_per_rank(
 ) -> Finding:
     paths = [path for path, sizes in held.items() if min(sizes.values()) >= each / 8] or list(held)
     ranks = sorted(held[paths[0]])
-    limit = node.latest.get("limit", {}).get("bytes")
+    limit = node.limit_bytes
     names = words.listing([f"`{path}`" for path in paths])
     summary = (
         f"Each of the {len(ranks)} ranks on {node.name} holds its own {names}, "

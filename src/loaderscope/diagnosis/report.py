@@ -10,7 +10,8 @@ import numpy as np
 from loaderscope.diagnosis.coverage import gaps_of
 from loaderscope.diagnosis.review import findings_of
 from loaderscope.model import records, words
-from loaderscope.model.records import Event, Histogram
+from loaderscope.model.events import LoaderEvent, WaitsEvent
+from loaderscope.model.records import Histogram
 from loaderscope.store import tables
 from loaderscope.store.reader import NodeFolder, RunFolder
 
@@ -55,9 +56,12 @@ def node_memory(node: NodeFolder) -> dict[str, Any]:
     peaks = [_whole(np.fmax.reduce(rows[column])) for column in ("total", "summed_rss")]
     last = rows[-1]
     soonest, latest = (words.known(float(last[column])) for column in ("soonest", "latest"))
-    span = [soonest, latest] if soonest is not None and node.status == "running" else None
-    middle = (math.sqrt(soonest * latest) if soonest and latest else soonest) if span else None
-    limit = node.latest.get("limit", {}).get("bytes")
+    span = None
+    middle = None
+    if soonest is not None and node.status == "running":
+        span = [soonest, latest]
+        middle = math.sqrt(soonest * latest) if soonest and latest else soonest
+    limit = node.limit_bytes
     return dict(zip(_MEMORY_KEYS, [*peaks, _whole(limit), middle, span, _whole(last["plateau"])], strict=True))
 
 
@@ -66,7 +70,7 @@ def _urgency(memory: dict[str, Any]) -> tuple[float, float]:
     return -(math.inf if seconds is None else seconds), (memory["peak_total_bytes"] or 0) / (memory["limit_bytes"] or 1)
 
 
-def _whole(value: Any) -> int | None:
+def _whole(value: float | None) -> int | None:
     return None if value is None or not math.isfinite(value) else round(float(value))
 
 
@@ -92,29 +96,31 @@ def _loaders(node: NodeFolder) -> list[dict[str, Any]]:
     pace = node.read(records.PACE, most=max(_SUMMARY_ROWS, 4 * len(node.loaders)))
     # Up to this many batches the percentiles are exact. Beyond, they come from the collector's histogram.
     batches = node.read(records.BATCH, most=_EXACT_BATCHES) if np.nansum(pace["batches"]) < _EXACT_BATCHES else None
-    unseen = {"batches": None} if node.info["mode"] == "attach" else {}
+    unseen = {"batches": None} if node.about.mode == "attach" else {}
     return [
         _loader(loader, pace[pace["loader"] == key], batches, node.waits.get(key)) | unseen
         for key, loader in node.loaders.items()
     ]
 
 
-def _loader(loader: Event, pace: tables.Rows, batches: tables.Rows | None, histogram: Event | None) -> dict[str, Any]:
+def _loader(
+    loader: LoaderEvent, pace: tables.Rows, batches: tables.Rows | None, histogram: WaitsEvent | None
+) -> dict[str, Any]:
     waited, stepped, count = (float(np.nansum(pace[name], dtype=float)) for name in ("waited", "stepped", "batches"))
-    waits = batches["wait"][batches["loader"] == loader["loader"]] if batches is not None else np.empty(0)
+    waits = batches["wait"][batches["loader"] == loader.loader] if batches is not None else np.empty(0)
     waits = waits[~np.isnan(waits)]
     shares = {"p50": 0.5, "p95": 0.95, "p99": 0.99}
     if len(waits) >= max(count, 1):
         seconds = {name: words.known(float(np.quantile(waits, share))) for name, share in shares.items()}
     else:
-        binned = Histogram(histogram["bins"] if histogram else ())
+        binned = Histogram(histogram.bins if histogram else ())
         seconds = {name: binned.percentile(share) for name, share in shares.items()}
     return {
-        "loader": loader["number"],
-        "rank": loader["rank"],
-        "dataset": loader["dataset"],
-        "created_at": loader["created_at"],
-        "num_workers": loader["num_workers"],
+        "loader": loader.number,
+        "rank": loader.rank,
+        "dataset": loader.dataset,
+        "created_at": loader.created_at,
+        "num_workers": loader.num_workers,
         "batches": max(round(count), len(waits)),
         "wait_ms": {name: None if value is None else value * 1000 for name, value in seconds.items()},
         "waiting_share": waited / (waited + stepped) if waited + stepped else None,

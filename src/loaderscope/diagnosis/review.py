@@ -6,6 +6,7 @@ import dataclasses
 
 from loaderscope.diagnosis import finding
 from loaderscope.diagnosis.finding import Finding
+from loaderscope.model.events import EndEvent, FindingsEvent
 from loaderscope.store.reader import NodeFolder, RunFolder
 
 
@@ -15,7 +16,7 @@ def findings_of(run: RunFolder, *, merged: bool = True) -> list[Finding]:
     A finding that several ranks repeat is listed once, unless `merged` is false.
     """
     found = [_placed(each, node) if len(run.nodes) > 1 else each for node in run.nodes for each in _of_node(node)]
-    if len({loader["rank"] for node in run.nodes for loader in node.loaders.values()}) > 1:
+    if len({loader.rank for node in run.nodes for loader in node.loaders.values()}) > 1:
         from loaderscope.diagnosis import ranks  # it needs NumPy, which the launcher of one rank does without
 
         found = ranks.across(run, found, merged=merged)
@@ -23,11 +24,11 @@ def findings_of(run: RunFolder, *, merged: bool = True) -> list[Finding]:
 
 
 def _of_node(node: NodeFolder) -> list[Finding]:
-    found = [
-        _with_loader(finding.from_json(each), node) for each in node.latest.get("findings", {}).get("findings", ())
-    ]
+    published = node.newest(FindingsEvent)
+    stored = published.findings if published else []
+    found = [_with_loader(finding.from_json(dataclasses.asdict(each)), node) for each in stored]
     causes = {each.cause for each in found}
-    if node.status == "lost" and "end" not in node.latest and "worker-killed" not in causes:
+    if node.status == "lost" and node.newest(EndEvent) is None and "worker-killed" not in causes:
         from loaderscope.diagnosis import postmortem
 
         found += [each for each in postmortem.vanished(node) if each.cause not in causes]
@@ -36,10 +37,10 @@ def _of_node(node: NodeFolder) -> list[Finding]:
 
 def _with_loader(found: Finding, node: NodeFolder) -> Finding:
     """Where a rank has several loaders, "worker 0" could be any one's."""
-    loaders = {loader["number"]: loader for loader in node.loaders.values() if loader["rank"] == found.rank}
+    loaders = {loader.number: loader for loader in node.loaders.values() if loader.rank == found.rank}
     if len(loaders) < 2 or found.loader not in loaders:
         return found
-    site = loaders[found.loader]["created_at"]
+    site = loaders[found.loader].created_at
     which = f"This is loader {found.loader}" + (f", made at {site}." if site else ".")
     return dataclasses.replace(found, summary=f"{found.summary} {which}")
 

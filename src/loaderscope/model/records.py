@@ -1,17 +1,20 @@
 """Record layouts and messages shared by the hook, the collector and every reader. Standard library only.
 
 Sizes are bytes and times are seconds. A value that could not be read is NaN, never zero.
-docs/run-format.md describes each column. A released layout never changes.
+A row's field is a column, and its annotation says how it is stored. A run names its columns, so one may be added.
+docs/run-format.md describes each.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 import struct
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_type_hints
 
 FORMAT = 1
+"""Of JSON output, captures and trials. store/columns.py gives that of a run."""
 GAP = math.nan
 Event = dict[str, Any]
 BLIND_SPOTS = ("collector", "hook", "messages", "processes", "total", "probes", "findings", "disk")
@@ -24,117 +27,136 @@ def status_of(code: int) -> str:
     return "failed" if code else "finished"
 
 
+# A column's type, as in `struct`, and how a summary merges its values. A wide one has 15 digits, the others 7.
+Key = Annotated[int, "I", "last"]
+Peak = Annotated[float, "f", "peak"]
+Sum = Annotated[float, "f", "sum"]
+Mean = Annotated[float, "f", "mean"]
+Last = Annotated[float, "f", "last"]
+WidePeak = Annotated[float, "d", "peak"]
+WideLast = Annotated[float, "d", "last"]
+
+
 class ProcessRow(NamedTuple):
-    time: float
-    process: int
-    rss: float = GAP
-    anonymous: float = GAP
-    cache: float = GAP
-    private: float = GAP
-    inherited: float = GAP
-    pss: float = GAP
-    pss_anonymous: float = GAP
-    memory_age: float = GAP
-    cpu: float = GAP
-    disk_read: float = GAP
-    all_read: float = GAP
-    descriptors: float = GAP
-    threads: float = GAP
-    malloc_used: float = GAP
-    malloc_free: float = GAP
-    arrow_pool: float = GAP
-    gpu_memory: float = GAP
-    fetched: float = GAP
-    fetch_age: float = GAP
-    fetch_index: float = GAP
+    time: WideLast
+    process: Key
+    rss: Peak = GAP
+    anonymous: Peak = GAP
+    cache: Peak = GAP
+    private: Peak = GAP
+    inherited: Peak = GAP
+    pss: Peak = GAP
+    pss_anonymous: Peak = GAP
+    memory_age: Peak = GAP
+    cpu: Mean = GAP
+    disk_read: WidePeak = GAP
+    all_read: WidePeak = GAP
+    descriptors: Peak = GAP
+    threads: Peak = GAP
+    malloc_used: Peak = GAP
+    malloc_free: Peak = GAP
+    arrow_pool: Peak = GAP
+    gpu_memory: Peak = GAP
+    fetched: WidePeak = GAP
+    fetch_age: Last = GAP
+    fetch_index: WideLast = GAP
 
 
 class NodeRow(NamedTuple):
-    time: float
-    total: float = GAP
-    summed_rss: float = GAP
-    shared: float = GAP
-    cache: float = GAP
-    limit: float = GAP
-    outside: float = GAP
-    shm_used: float = GAP
-    shm_size: float = GAP
-    oom_kills: float = GAP
-    cores: float = GAP
-    diluted: float = 0
-    soonest: float = GAP
-    latest: float = GAP
-    plateau: float = GAP
+    time: WideLast
+    total: WidePeak = GAP
+    summed_rss: WidePeak = GAP
+    shared: Peak = GAP
+    cache: Peak = GAP
+    limit: Peak = GAP
+    outside: Peak = GAP
+    shm_used: Peak = GAP
+    shm_size: Peak = GAP
+    oom_kills: Peak = GAP
+    cores: Peak = GAP
+    diluted: Peak = 0
+    soonest: Last = GAP
+    latest: Last = GAP
+    plateau: Last = GAP
 
 
 class GpuRow(NamedTuple):
-    time: float
-    gpu: int
-    utilisation: float = GAP
-    memory_used: float = GAP
-    memory_size: float = GAP
-    job_memory: float = GAP
+    time: WideLast
+    gpu: Key
+    utilisation: Mean = GAP
+    memory_used: Peak = GAP
+    memory_size: Peak = GAP
+    job_memory: Peak = GAP
 
 
 class BatchRow(NamedTuple):
-    time: float
-    loader: int
-    worker: int
+    time: WideLast
+    loader: Key
+    worker: Annotated[int, "h", "last"]
     """-1 when the trainer loaded the batch itself, or the worker is unknown."""
-    ready: int
+    ready: Annotated[int, "b", "last"]
     """Whether the batch was finished when the loop asked for it: 1, 0, or -1 for unknown."""
-    first: int
-    wait: float
-    step: float = GAP
-    fetch: float = GAP
-    collate: float = GAP
+    first: Annotated[int, "B", "last"]
+    wait: Mean
+    step: Mean = GAP
+    fetch: Mean = GAP
+    collate: Mean = GAP
 
 
 class PaceRow(NamedTuple):
     """One loader's batches over about a second."""
 
-    time: float
-    loader: int
-    seconds: float
-    batches: float
-    unready: float = GAP
-    waited: float = GAP
-    starved: float = GAP
-    stepped: float = GAP
-    fetch: float = GAP
-    collate: float = GAP
-    wait_p50: float = GAP
-    wait_p95: float = GAP
-    wait_p99: float = GAP
-    step_p50: float = GAP
-    step_p95: float = GAP
-    step_p99: float = GAP
+    time: WideLast
+    loader: Key
+    seconds: Sum
+    batches: Sum
+    unready: Sum = GAP
+    waited: Sum = GAP
+    starved: Sum = GAP
+    stepped: Sum = GAP
+    fetch: Mean = GAP
+    collate: Mean = GAP
+    wait_p50: Mean = GAP
+    wait_p95: Peak = GAP
+    wait_p99: Peak = GAP
+    step_p50: Mean = GAP
+    step_p95: Peak = GAP
+    step_p99: Peak = GAP
+
+
+class Column(NamedTuple):
+    """Stored as an array of these three."""
+
+    name: str
+    type: str
+    summary: str = "peak"
 
 
 class Table:
-    """A stream of fixed-width rows. `folds` says how a summary merges a column; the default keeps its peak."""
+    """A stream of fixed-width rows. Each begins with its time, and then its `key` if the table has one."""
 
-    def __init__(self, name: str, row: Any, codes: str, key: str | None, folds: dict[str, str] | None) -> None:
+    def __init__(self, name: str, row: type[tuple[float, ...]], *, key: str | None, summarised: bool = True) -> None:
         self.name = name
         self.row = row
-        self.codes = codes
         self.key = key
-        self.folds = folds
-        self.layout = struct.Struct("<" + codes)
+        self.summarised = summarised
+
+    @functools.cached_property
+    def columns(self) -> tuple[Column, ...]:
+        """Worked out when first needed, which in the job is never."""
+        hints = get_type_hints(self.row, include_extras=True)
+        return tuple(Column(name, *hint.__metadata__) for name, hint in hints.items())
+
+    @functools.cached_property
+    def layout(self) -> struct.Struct:
+        return struct.Struct("<" + "".join(column.type for column in self.columns))
 
 
-def _folding(how: str, columns: str) -> dict[str, str]:
-    return dict.fromkeys(columns.split(), how)
-
-
-_PROCESS_FOLDS = _folding("mean", "cpu") | _folding("last", "fetch_age fetch_index")
-_PACE_FOLDS = _folding("sum", "seconds batches unready waited starved stepped")
-_PACE_FOLDS |= _folding("mean", "fetch collate wait_p50 step_p50")
-PROCESS = Table("process", ProcessRow, "dI" + "f" * 9 + "dd" + "f" * 6 + "dfd", "process", _PROCESS_FOLDS)
-NODE = Table("node", NodeRow, "dddfffffff" + "f" * 5, None, _folding("last", "soonest latest plateau"))
-GPU = Table("gpu", GpuRow, "dIffff", "gpu", _folding("mean", "utilisation"))
-BATCH = Table("batch", BatchRow, "dIhbBffff", "loader", None)
-PACE = Table("pace", PaceRow, "dI" + "f" * 14, "loader", _PACE_FOLDS)
+PROCESS = Table("process", ProcessRow, key="process")
+NODE = Table("node", NodeRow, key=None)
+GPU = Table("gpu", GpuRow, key="gpu")
+BATCH = Table("batch", BatchRow, key="loader", summarised=False)
+PACE = Table("pace", PaceRow, key="loader")
 TABLES = (PROCESS, NODE, GPU, BATCH, PACE)
 SUMMARY_SECONDS = (60, 900, 14_400)
 """The bucket width of summary levels 1, 2 and 3. Level 0 is the detail."""

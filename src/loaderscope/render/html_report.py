@@ -54,8 +54,8 @@ def html_report(run: RunFolder) -> str:
 def _sections(first: Scope) -> list[Markup]:
     """The loader that matters most, then the others of its rank without the plots that they share with it."""
     node = first.node
-    rank = (first.settings or {}).get("rank")
-    others = [key for key, loader in node.loaders.items() if loader["rank"] == rank and key != first.loader]
+    rank = first.settings.rank if first.settings else None
+    others = [key for key, loader in node.loaders.items() if loader.rank == rank and key != first.loader]
     rest = [_section(Scope(node, key), ("total", "gpu", "gpu_memory")) for key in others[: _MOST_LOADERS - 1]]
     return [_section(first, ()), *rest]
 
@@ -70,7 +70,7 @@ def _section(scope: Scope, left_out: tuple[str, ...]) -> Markup:
         for name, picture in whole.pictures.items()
     ]
     settings = scope.settings
-    title = f"Loader {settings['number']} of rank {settings['rank']} on " if settings else ""
+    title = f"Loader {settings.number} of rank {settings.rank} on " if settings else ""
     return join(
         [
             tag("div", tag("h2", title, scope.node.name), tag("p", tables.describe_loader(scope), class_="muted")),

@@ -8,14 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from loaderscope.model import words
-from loaderscope.model.records import Event
+from loaderscope.model.events import CaptureEvent, DeathEvent, EpochEvent, Event
 from loaderscope.render import palette
 from loaderscope.render.scope import Scope, Seat
-from loaderscope.store import shapes
 
 MOST_OF_A_KIND = 40
 _SAME_MOMENT = 2.0
-_CAPTURE = shapes.record(seconds=shapes.number, process=shapes.optional(shapes.whole))
 
 
 class Kind(NamedTuple):
@@ -49,7 +47,7 @@ class Marks(NamedTuple):
 def marks(scope: Scope, seats: list[Seat], start: float, end: float) -> Marks:
     found: dict[str, list[Mark]] = {kind: [] for kind in KINDS}
     for event in scope.node.events:
-        if event["kind"] in KINDS and start <= event["time"] <= end and (mark := _mark(scope, event)):
+        if start <= event.time <= end and (mark := _mark(scope, event)):
             found[mark.kind].append(mark)
     restarts = found["restart"]
     times = np.concatenate([[], *(seat.restarts for seat in seats)])
@@ -61,18 +59,20 @@ def marks(scope: Scope, seats: list[Seat], start: float, end: float) -> Marks:
 
 
 def _mark(scope: Scope, event: Event) -> Mark | None:
-    if event["kind"] == "epoch" and event["loader"] == scope.loader:
-        return Mark("epoch", event["time"], f"Epoch {event['epoch']} began")
-    if event["kind"] == "death":
-        return Mark("death", event["time"], f"{_name(scope, event)} died: {ending(event['code'])}")
-    if event["kind"] == "capture" and _CAPTURE(event):
-        seconds = max(event["seconds"], 0)
-        return Mark("capture", event["time"], f"{_name(scope, event)} captured for {words.duration(seconds)}", seconds)
+    match event:
+        case EpochEvent() if event.loader == scope.loader:
+            return Mark("epoch", event.time, f"Epoch {event.epoch} began")
+        case DeathEvent():
+            return Mark("death", event.time, f"{_name(scope, event.process)} died: {ending(event.code)}")
+        case CaptureEvent():
+            seconds = max(event.seconds, 0)
+            text = f"{_name(scope, event.process)} captured for {words.duration(seconds)}"
+            return Mark("capture", event.time, text, seconds)
     return None
 
 
-def _name(scope: Scope, event: Event) -> str:
-    process = scope.node.processes.get(event["process"])
+def _name(scope: Scope, key: int | None) -> str:
+    process = None if key is None else scope.node.processes.get(key)
     return process.label.capitalize() if process else "A process"
 
 

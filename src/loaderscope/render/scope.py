@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import records
-from loaderscope.model.records import Event
+from loaderscope.model.events import EndEvent, LoaderEvent
 from loaderscope.render import palette
 from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
 
@@ -48,12 +48,12 @@ class Scope:
     worker: int | None = None
 
     @property
-    def settings(self) -> Event | None:
+    def settings(self) -> LoaderEvent | None:
         return None if self.loader is None else self.node.loaders[self.loader]
 
     @property
     def is_attached(self) -> bool:
-        return bool(self.node.info["mode"] == "attach")
+        return self.node.about.mode == "attach"
 
     def seats(self) -> list[Seat]:
         """The workers in order, then the trainer. A job that has neither shows whatever processes it has."""
@@ -67,11 +67,11 @@ class Scope:
         workers: dict[int, list[ProcessInfo]] = {}
         trainers = []
         for process in self.node.processes.values():
-            if settings is not None and process.rank not in (settings["rank"], None):
+            if settings is not None and process.rank not in (settings.rank, None):
                 continue
             if process.role == "trainer" and (settings is None or process.rank is not None):
                 trainers.append(process)
-            elif process.role == "worker" and (settings is None or process.loader == settings["number"]):
+            elif process.role == "worker" and (settings is None or process.loader == settings.number):
                 workers.setdefault(process.worker or 0, []).append(process)
         seats = [Seat(f"worker {n}", n, palette.of_worker(n), workers[n]) for n in sorted(workers)[:MOST_SEATS]]
         if trainers:
@@ -91,13 +91,14 @@ class Scope:
 
 def newest_time(node: NodeFolder) -> float:
     rows = node.read(records.NODE, most=2)
-    return float(rows["time"][-1]) if len(rows) else float(node.info["started"])
+    return float(rows["time"][-1]) if len(rows) else node.about.started
 
 
 def whole_span(node: NodeFolder) -> tuple[float, float]:
     """By the run's own clock, which may differ from that of the node and of the reader."""
-    end = max(newest_time(node), node.latest.get("end", {}).get("time", 0))
-    return min(node.events[0]["time"] if node.events else end, end - 1), end
+    ending = node.newest(EndEvent)
+    end = max(newest_time(node), ending.time if ending else 0)
+    return min(node.events[0].time if node.events else end, end - 1), end
 
 
 def default_scope(run: RunFolder, findings: list[Finding]) -> Scope | None:
@@ -112,18 +113,18 @@ def default_scope(run: RunFolder, findings: list[Finding]) -> Scope | None:
 def find(run: RunFolder, rank: int | None, number: int | None) -> Scope | None:
     for node in run.nodes:
         for key, loader in node.loaders.items():
-            if rank == loader["rank"] and number in (loader["number"], None):
+            if rank == loader.rank and number in (loader.number, None):
                 return busiest(node, rank) if number is None else Scope(node, key)
     return None
 
 
 def ranks_of(node: NodeFolder) -> list[int]:
-    return sorted({loader["rank"] for loader in node.loaders.values()})
+    return sorted({loader.rank for loader in node.loaders.values()})
 
 
 def busiest(node: NodeFolder, rank: int | None = None) -> Scope:
     wanted = min(ranks_of(node), default=0) if rank is None else rank
-    keys = [key for key, loader in node.loaders.items() if loader["rank"] == wanted]
+    keys = [key for key, loader in node.loaders.items() if loader.rank == wanted]
     if len(keys) > 1:
         pace = node.read(records.PACE, most=2000)
         keys = [max(keys, key=lambda key: float(np.nansum(pace["batches"][pace["loader"] == key])))]

@@ -60,7 +60,7 @@ def why_no_gpu(node: NodeFolder) -> str:
 
 def gpus(node: NodeFolder, rows: Rows, seconds_per_point: float) -> dict[str, Picture]:
     bins = Bins(rows["time"], seconds_per_point)
-    names = {device["gpu"]: device["name"] for device in node.latest.get("gpus", {}).get("devices", ())}
+    names = {device.gpu: device.name for device in node.gpus}
     numbers = np.unique(rows["gpu"])[:_MOST_GPUS].tolist()
     busy = []
     used = []

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.review import findings_of
 from loaderscope.model import records, words
+from loaderscope.model.events import DeathEvent
 from loaderscope.render import glossary, marks, tiles
 from loaderscope.render.markup import join, row, table, tag, term
 from loaderscope.render.scope import Scope, Seat, newest_time, ranks_of
@@ -27,10 +28,11 @@ def describe_loader(scope: Scope) -> str:
     settings = scope.settings
     if settings is None:
         return ""
-    parts = [f"{settings['type']} over {settings['dataset']}"]
-    parts += [f"made at {settings['created_at']}"] if settings["created_at"] else []
+    parts = [f"{settings.type} over {settings.dataset}"]
+    parts += [f"made at {settings.created_at}"] if settings.created_at else []
     named = ("num_workers", "batch_size", "prefetch_factor", "persistent_workers", "pin_memory", "start_method")
-    return ", ".join(parts + [f"{name}={settings[name]}" for name in named if settings[name] is not None])
+    parts += [f"{name}={value}" for name in named if (value := getattr(settings, name)) is not None]
+    return ", ".join(parts)
 
 
 def workers(scope: Scope, *, interactive: bool) -> Markup:
@@ -39,7 +41,7 @@ def workers(scope: Scope, *, interactive: bool) -> Markup:
     last = _last_rows(scope.node, [seat.processes[-1] for seat in seats])
     if len(seats) > 9:
         seats.sort(key=lambda seat: -np.nan_to_num(last.get(seat.processes[-1].key, {}).get("private", 0)))
-    deaths = {event["process"]: event["code"] for event in scope.node.events if event["kind"] == "death"}
+    deaths = {event.process: event.code for event in scope.node.events_of(DeathEvent)}
     headings = [
         *("Process", term("PID", "Of the newest process with this number."), "State"),
         *(term("Private", glossary.PRIVATE), term("Inherited", glossary.INHERITED), term("RSS", glossary.RSS)),
@@ -118,7 +120,7 @@ def _ranks_of_node(node: NodeFolder, flagged: dict[int, Finding], status: str) -
     rows = []
     present: list[int | None] = [*ranks_of(node)]
     for rank in present or [None]:
-        keys = [key for key, loader in node.loaders.items() if loader["rank"] == rank]
+        keys = [key for key, loader in node.loaders.items() if loader.rank == rank]
         own = pace[np.isin(pace["loader"], keys)]
         scope = Scope(node, keys[0] if keys else None)
         finding = None if rank is None else flagged.get(rank)
@@ -126,7 +128,7 @@ def _ranks_of_node(node: NodeFolder, flagged: dict[int, Finding], status: str) -
             *(_DASH if rank is None else rank, node.name, status_badge(node.status)),
             tag("span", finding.cause, class_=f"badge {finding.severity}") if finding else "",
             *(f"{memory.value} {memory.detail}", forecast),
-            max((node.loaders[key]["num_workers"] for key in keys), default=_DASH),
+            max((node.loaders[key].num_workers for key in keys), default=_DASH),
             *(tiles.waiting(scope, own).value, tiles.throughput(scope, own).value),
         ]
         is_flagged = (finding is not None and finding.severity != "note") or node.status not in (status, "finished")
@@ -147,7 +149,7 @@ def ranks(rows: list[RankRow], scope: Scope | None = None) -> Markup:
         ),
         *("Workers", term("Waiting", glossary.WAITING), term("Batches/s", glossary.THROUGHPUT)),
     ]
-    chosen = scope and (scope.node, (scope.settings or {}).get("rank"))
+    chosen = scope and (scope.node, scope.settings.rank if scope.settings else None)
     drawn = [
         tag(
             "tr",

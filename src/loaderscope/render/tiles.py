@@ -9,6 +9,7 @@ import numpy as np
 from markupsafe import Markup
 
 from loaderscope.model import records, words
+from loaderscope.model.events import LimitEvent
 from loaderscope.model.records import Table
 from loaderscope.render import glossary, speed
 from loaderscope.render.binning import highest, is_measured
@@ -61,12 +62,12 @@ def memory(node: NodeFolder, rows: Rows) -> Tile:
     if not len(totals):
         return Tile(_DASH, node.gaps.get("memory detail", "not measured yet"))
     total = float(totals[-1] if node.status == "running" else totals.max())
-    limit = node.latest.get("limit", {})
-    if not limit.get("bytes"):
+    limit = node.newest(LimitEvent)
+    if limit is None or not limit.bytes:
         return Tile(words.size(total), "the limit is unknown")
-    share = total / limit["bytes"]
+    share = total / limit.bytes
     tone = "critical" if share > 0.9 else "warning" if share > 0.75 else ""
-    return Tile(words.size(total), f"of {words.size(limit['bytes'])} ({limit['source']})", tone, max(share, 0))
+    return Tile(words.size(total), f"of {words.size(limit.bytes)} ({limit.source})", tone, max(share, 0))
 
 
 def outlook(node: NodeFolder, rows: Rows) -> Tile:

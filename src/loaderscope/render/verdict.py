@@ -38,7 +38,7 @@ def verdict(run: RunFolder, findings: list[Finding], *, interactive: bool) -> Ma
         cards.insert(0, unseen or _without_warnings(run))
     else:
         cards.append(unseen)
-    if any(node.info["mode"] == "attach" for node in run.nodes):
+    if any(node.about.mode == "attach" for node in run.nodes):
         cards.append(notice(NEEDS_THE_HOOK))
     return tag("div", *cards, class_="verdict")
 

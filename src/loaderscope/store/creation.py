@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
 import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import get_args
 
 from loaderscope.linux.unpatched import time
 from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError
-from loaderscope.model.records import FORMAT
-from loaderscope.store import files, home, private, secrets
+from loaderscope.model.events import Mode, NodeInfo, RunInfo
+from loaderscope.store import checked, columns, files, home, private, secrets
 from loaderscope.store.reader import RunFolder
 
 ACROSS_HOSTS = "hosts-"
 """Begins the name of a job that shows no sign of being distributed. On the same host, that is another job."""
 _JOIN_PATIENCE = 5.0
+_MODES: dict[str, Mode] = {mode: mode for mode in get_args(Mode)}
 
 
 def create_node(
@@ -42,14 +45,21 @@ def create_node(
         candidates = _places_in_home(_stem(command, environment), job) if out is None else _attempts(place)
         run, created = _claim_first(candidates, job)
         node = _fresh_folder(run / "nodes", _safe_name(os.uname().nodename))
-        info = {
-            "host": words.encodable(os.uname().nodename),
-            "started": time.time(),
-            "mode": mode,
-            **private.describe(command, directory, environment, keep=listed),
-            "job": job,
-        }
-        files.write_object(node / "node.json", info)
+        described = private.describe(command, directory, environment, keep=listed)
+        about = NodeInfo(
+            host=words.encodable(os.uname().nodename),
+            started=time.time(),
+            mode=_MODES[mode],
+            command=described.shown.command,
+            directory=described.shown.directory,
+            environment=described.shown.environment,
+            masked=described.masked,
+            filtered=True,
+            private=described.kept_as,
+            job=job,
+            tables=columns.current(),
+        )
+        files.write_object(node / home.NODE_FILE, dataclasses.asdict(about))
     except OSError as error:
         if node is not None:
             remove_node(node)
@@ -109,8 +119,9 @@ def _start(run: Path, job: str | None) -> bool:
         (run / "nodes").mkdir(mode=0o700)  # of nodes that start together only one makes this, also on NFS
     except FileExistsError:
         return False
+    header = RunInfo(format=columns.format_of(columns.current()), created=time.time(), job=job)
     try:
-        files.write_object(run / home.RUN_FILE, {"format": FORMAT, "created": time.time(), "job": job})
+        files.write_object(run / home.RUN_FILE, dataclasses.asdict(header))
     except OSError:
         _remove_if_unused(run)
         raise
@@ -122,7 +133,8 @@ def _can_join(run: Path, job: str) -> bool:
     deadline = time.monotonic() + _JOIN_PATIENCE
     while (run / "nodes").is_dir() and not home.is_run(run) and time.monotonic() < deadline:
         time.sleep(0.05)
-    if (files.read_object(run, home.RUN_FILE) or {}).get("job") != job:
+    header = checked.read(RunInfo, run, home.RUN_FILE)
+    if header is None or header.job != job:
         return False
     try:
         nodes = RunFolder(run).nodes
@@ -130,7 +142,7 @@ def _can_join(run: Path, job: str) -> bool:
         return False
     if job.startswith(ACROSS_HOSTS) and words.encodable(os.uname().nodename) in [node.host for node in nodes]:
         return False
-    return not nodes or any(node.status == "running" and not (node.path / "exit.json").exists() for node in nodes)
+    return not nodes or any(node.status == "running" and not (node.path / home.EXIT_FILE).exists() for node in nodes)
 
 
 def _numbered(name: str) -> itertools.chain[str]:

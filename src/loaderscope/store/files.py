@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
 import stat
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -92,15 +94,21 @@ def read_object(folder: Path, *parts: str) -> dict[str, Any] | None:
         return None
 
 
-def write_object(path: Path, value: dict[str, Any]) -> None:
-    """Write a JSON file that only its owner can read, and that readers see whole or not at all."""
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that only its owner can read, and that readers see whole or not at all."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
-        with open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            json.dump(value, file)
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            yield file
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_object(path: Path, value: Mapping[str, object]) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(value).encode())
 
 
 def segment_name(table: str, level: int, number: int) -> str:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from loaderscope.model import records
+from loaderscope.model.events import GpusEvent
 from loaderscope.model.records import Table
 from loaderscope.store import tables
 from loaderscope.store.reader import NodeFolder, RunFolder
@@ -36,7 +37,7 @@ def totals(run: RunFolder) -> pd.DataFrame:
 
 def batches(run: RunFolder) -> pd.DataFrame:
     def labels(node: NodeFolder, rows: tables.Rows) -> pd.DataFrame:
-        known = {key: [loader["rank"], loader["number"]] for key, loader in node.loaders.items()}
+        known = {key: [loader.rank, loader.number] for key, loader in node.loaders.items()}
         return _looked_up(known, {"rank": "Int64", "loader": "Int64"}, rows["loader"]).assign(
             worker=pd.Series(rows["worker"], dtype="Int64").mask(rows["worker"] < 0),
             first=rows["first"] > 0,
@@ -48,14 +49,14 @@ def batches(run: RunFolder) -> pd.DataFrame:
 
 def gpu(run: RunFolder) -> pd.DataFrame:
     def labels(node: NodeFolder, rows: tables.Rows) -> pd.DataFrame:
-        listed = [device for event in node.events if event["kind"] == "gpus" for device in event["devices"]]
-        known = {device["gpu"]: [device["gpu"], device["name"], device["uuid"]] for device in listed}
+        listed = [device for event in node.events_of(GpusEvent) for device in event.devices]
+        known = {device.gpu: [device.gpu, device.name, device.uuid] for device in listed}
         return _looked_up(known, {"gpu": "Int64", "name": "string", "uuid": "string"}, rows["gpu"])
 
     return _frame(run, records.GPU, _GPU, labels)
 
 
-def _looked_up(known: dict[int, list[object]], columns: dict[str, str], keys: tables.Rows) -> pd.DataFrame:
+def _looked_up(known: Mapping[int, Sequence[object]], columns: dict[str, str], keys: tables.Rows) -> pd.DataFrame:
     table = pd.DataFrame(list(known.values()), index=list(known), columns=list(columns), dtype=object).astype(columns)
     return table.reindex(keys.astype(np.int64)).reset_index(drop=True)
 
@@ -65,7 +66,7 @@ def _frame(
 ) -> pd.DataFrame:
     run.refresh()
     parts = []
-    for node in run.nodes or [NodeFolder(run.path / "nodes", {"host": ""})]:
+    for node in run.nodes or [NodeFolder(run.path / "nodes")]:
         rows = node.read(table, most=_MOST_ROWS // max(1, len(run.nodes)))
         when = pd.DataFrame({"time": pd.to_datetime(rows["time"], unit="s", utc=True), "host": node.host})
         values = pd.DataFrame({public: rows[column].astype(float) for column, public in names.items()})

@@ -12,6 +12,8 @@ from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import files
 
 RUN_FILE = "run.json"
+NODE_FILE = "node.json"
+EXIT_FILE = "exit.json"
 _ATTEMPT = re.compile(r"attempt-([1-9][0-9]{0,8})")
 _FIRST_ATTEMPT = "attempt-1"
 

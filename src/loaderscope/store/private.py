@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from loaderscope.model.events import NodeInfo
 from loaderscope.store import files, secrets
 
 _NAME = re.compile(r"[a-z0-9-]{1,64}")
@@ -23,8 +24,14 @@ class Invocation(NamedTuple):
     environment: dict[str, str]
 
 
-def describe(command: Sequence[str], directory: str, environment: Mapping[str, str], *, keep: bool) -> dict[str, Any]:
-    """The fields of node.json that tell how the job was started. With `keep`, the truth is kept for a replay."""
+class Description(NamedTuple):
+    shown: Invocation
+    masked: bool
+    kept_as: str | None
+
+
+def describe(command: Sequence[str], directory: str, environment: Mapping[str, str], *, keep: bool) -> Description:
+    """What a run may tell of how its job was started. With `keep`, the truth is kept for a replay."""
     true = Invocation(list(command), directory, secrets.allowed_environment(environment))
     shown = Invocation(
         secrets.mask_command(command, directory),
@@ -35,18 +42,18 @@ def describe(command: Sequence[str], directory: str, environment: Mapping[str, s
     if keep and shown != true:
         name = f"command-{os.urandom(16).hex()}"
         write(name, true._asdict())
-    return shown._asdict() | {"masked": shown != true, "filtered": True, "private": name}
+    return Description(shown, masked=shown != true, kept_as=name)
 
 
-def invocation_of(info: Mapping[str, Any]) -> Invocation | None:
-    """From a node.json. None when something was withheld from it, and this user does not have the truth."""
-    if not info["masked"]:
-        return Invocation(list(info["command"]), info["directory"], secrets.allowed_environment(info["environment"]))
-    kept = read(str(info.get("private")))
+def invocation_of(about: NodeInfo) -> Invocation | None:
+    """None when something was withheld from the run, and this user does not have the truth."""
+    if not about.masked:
+        return Invocation(list(about.command), about.directory, secrets.allowed_environment(about.environment))
+    kept = read(about.private or "")
     return Invocation(**kept) if kept is not None and kept.keys() == set(Invocation._fields) else None
 
 
-def write(name: str, value: dict[str, Any]) -> None:
+def write(name: str, value: Mapping[str, object]) -> None:
     """With no place to write, nothing is kept, and the job or the trial goes on."""
     for folder in _folders():
         with contextlib.suppress(OSError):

@@ -6,13 +6,30 @@ import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 from loaderscope.linux import identity
 from loaderscope.linux.unpatched import time
 from loaderscope.model.errors import LoaderscopeError
-from loaderscope.model.records import FORMAT, NODE, Event, Table
-from loaderscope.store import files, home, secrets, shapes, unfiltered
+from loaderscope.model.events import (
+    CollectorEvent,
+    EndEvent,
+    Event,
+    ExitEvent,
+    FindingsEvent,
+    GapEvent,
+    GpusEvent,
+    LimitEvent,
+    LoaderEvent,
+    NodeInfo,
+    ProcessEvent,
+    RunFormat,
+    RunInfo,
+    StoredGpu,
+    WaitsEvent,
+)
+from loaderscope.model.records import NODE, Table
+from loaderscope.store import checked, columns, files, home, secrets, unfiltered
 from loaderscope.store.writer import EVENTS_FILE
 
 if TYPE_CHECKING:
@@ -23,7 +40,12 @@ MOST_NODES = 4096
 SILENT_SECONDS = 60
 """A node on another machine that has written nothing for this long is lost."""
 _STARTING_SECONDS = 30
-_UNLISTED = ("findings", "waits", "process", "exit")
+_UNLISTED = (FindingsEvent, WaitsEvent, ProcessEvent, ExitEvent)
+_UNDESCRIBED = NodeInfo(
+    host="", started=0, mode="run", command=[], directory="", environment={}, masked=True, tables={}
+)
+
+E = TypeVar("E", bound=Event)
 
 
 @dataclass(slots=True)
@@ -50,23 +72,22 @@ class ProcessInfo:
 class NodeFolder:
     """What one collector recorded."""
 
-    def __init__(self, path: Path, info: dict[str, Any]) -> None:
+    def __init__(self, path: Path, about: NodeInfo | dict[str, str] = _UNDESCRIBED) -> None:
+        """Without a `NodeInfo`, only its events can be read."""
         self.path = path
         self.name = path.name
-        self.info = info
-        self.host: str = info["host"]
-        self.is_filtered = info.get("filtered") is True
-        """False for a node that may hold secrets, which are then masked as it is read."""
+        self.about = about if isinstance(about, NodeInfo) else _UNDESCRIBED
+        self.info = {"mode": self.about.mode}
+        self.host = self.about.host
         self.events: list[Event] = []
         """Every event in order, less those that `processes` holds, and those of which only the newest matter."""
-        self.latest: dict[str, Event] = {}
-        """The newest event of each kind."""
+        self._newest: dict[type[Event], Event] = {}
         self.processes: dict[int, ProcessInfo] = {}
         self.process_events = 0
         """Tells whether `processes` has changed."""
-        self.loaders: dict[int, Event] = {}
+        self.loaders: dict[int, LoaderEvent] = {}
         """The newest "loader" event for each value of the tables' `loader` column."""
-        self.waits: dict[int, Event] = {}
+        self.waits: dict[int, WaitsEvent] = {}
         self.gaps: dict[str, str] = {}
         """Why something could not be measured, by what: "gpu", "memory detail", "batches" and so on."""
         self.status = "running"
@@ -78,48 +99,72 @@ class NodeFolder:
         """A structured array of the rows with `start < time <= end`, from summaries where there are over `most`."""
         from loaderscope.store import tables  # NumPy is too heavy for the launcher, which reads only events
 
-        return tables.read(self.path, table, start, end, most)
+        stored = columns.FORMAT_1 if self.about.tables is None else self.about.tables
+        return tables.read(self.path, table, stored.get(table.name, ()), start, end, most)
+
+    def newest(self, kind: type[E]) -> E | None:
+        event = self._newest.get(kind)
+        return event if isinstance(event, kind) else None
+
+    def events_of(self, kind: type[E]) -> list[E]:
+        """Those of `events` that have this type."""
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def limit_bytes(self) -> float | None:
+        limit = self.newest(LimitEvent)
+        return limit.bytes if limit else None
+
+    @property
+    def gpus(self) -> list[StoredGpu]:
+        """Those that the job could see last."""
+        listed = self.newest(GpusEvent)
+        return listed.devices if listed else []
+
+    @property
+    def is_on_this_machine(self) -> bool:
+        collector = self.newest(CollectorEvent)
+        return collector is not None and collector.machine == identity.this_machine()
 
     @property
     def command(self) -> list[str]:
         """What is plainly harmless of the job's command line."""
-        stored: list[str] = self.info["command"][:256]
-        return stored if self.is_filtered else secrets.mask_command(stored)
+        stored = self.about.command[:256]
+        return stored if self.about.filtered else secrets.mask_command(stored)
 
     @property
     def last_written(self) -> float:
         """When the collector last wrote, by the clock of the folder's file system."""
         segments = [name for name in files.entries(self.path, folders=False) if name.startswith(f"{NODE.name}.0.")]
         try:
-            return (self.path / [*["node.json"], *segments][-1]).lstat().st_mtime
+            return (self.path / [home.NODE_FILE, *segments][-1]).lstat().st_mtime
         except OSError:
             return 0.0
 
     def refresh(self) -> None:
         # Liveness first: a collector that ends after this has written its last event before we read.
         was_alive = self._collector_alive()
-        collector = self.latest.get("collector")
+        collector = self.newest(CollectorEvent)
         self._read_events()
-        ending = self.latest.get("end") or self._launcher_verdict()
+        ending = self.newest(EndEvent) or self._end_by_launcher()
         if ending is not None:
-            self.status = ending["status"]
-            self.exit_code = ending["code"]
+            self.status = ending.status
+            self.exit_code = ending.code
         else:
             self.status = "running" if was_alive else "lost"
-            if collector is not self.latest.get("collector"):  # only now is it known whom to ask
+            if collector is not self.newest(CollectorEvent):  # only now is it known whom to ask
                 self.refresh()
 
-    def _launcher_verdict(self) -> Event | None:
+    def _end_by_launcher(self) -> EndEvent | None:
         """The launcher also records the exit, in case the collector was killed."""
-        verdict = files.read_object(self.path, "exit.json")
-        usable = verdict is not None and verdict.get("kind") == "end" and shapes.is_event(verdict)
-        return verdict if usable and not self._collector_alive() else None
+        event = checked.event(files.read_object(self.path, home.EXIT_FILE))
+        return event if isinstance(event, EndEvent) and not self._collector_alive() else None
 
     def _collector_alive(self) -> bool:
-        collector = self.latest.get("collector")
-        if collector is not None and collector["machine"] == identity.this_machine():
+        collector = self.newest(CollectorEvent)
+        if collector is not None and self.is_on_this_machine:
             # While its keeper lives, a dead collector is about to be replaced.
-            either = ((collector["pid"], collector["started"]), (collector["keeper"], collector["keeper_started"]))
+            either = ((collector.pid, collector.started), (collector.keeper, collector.keeper_started))
             return any(pid and started is not None and identity.start_of(pid) == started for pid, started in either)
         lately = time.time() - (SILENT_SECONDS if collector else _STARTING_SECONDS)
         if self._seen_writing <= lately:  # listing each node's folder every second would load a shared file system
@@ -142,38 +187,48 @@ class NodeFolder:
                         return  # a torn tail, or a line still being written
                     self._offset += len(lines) + 1 if newline else len(block)
                     for line in filter(None, lines.split(b"\n")):
-                        event = files.parse_object(line)
-                        if event is not None and shapes.is_event(event):
+                        if (event := checked.event(files.parse_object(line))) is not None:
                             self._take(event)
         except OSError:
             return
 
     def _take(self, event: Event) -> None:
-        kind = event["kind"]
-        if not self.is_filtered:
+        if not self.about.filtered:
             unfiltered.filter_event(event)
-        self.latest[kind] = event
-        if kind not in _UNLISTED:
+        self._newest[type(event)] = event
+        if not isinstance(event, _UNLISTED):
             self.events.append(event)
-        if kind == "process":
-            self.process_events += 1
-            earlier = self.processes.get(event["process"])
-            number = self.loaders.get(event["loader"], {}).get("number")
-            self.processes[event["process"]] = ProcessInfo(
-                *(event["process"], self.host, event["pid"], event["role"], event["rank"], number, event["worker"]),
-                *(event["hooked"], event["executable"]),
-                *((earlier.started, earlier.ended) if earlier else (event["time"], None)),
-            )
-        elif kind == "exit" and event["process"] in self.processes:
-            self.processes[event["process"]].ended = event["time"]
-        elif kind == "loader":
-            self.loaders[event["loader"]] = event
-        elif kind == "waits":
-            self.waits[event["loader"]] = event
-        elif kind == "gap":
-            self.gaps[event["what"]] = event["why"]
-        elif kind == "gpus":
-            self.gaps.pop("gpu", None)
+        match event:
+            case ProcessEvent():
+                self._take_process(event)
+            case ExitEvent() if event.process in self.processes:
+                self.processes[event.process].ended = event.time
+            case LoaderEvent():
+                self.loaders[event.loader] = event
+            case WaitsEvent():
+                self.waits[event.loader] = event
+            case GapEvent():
+                self.gaps[event.what] = event.why
+            case GpusEvent():
+                self.gaps.pop("gpu", None)
+
+    def _take_process(self, event: ProcessEvent) -> None:
+        self.process_events += 1
+        earlier = self.processes.get(event.process)
+        loader = None if event.loader is None else self.loaders.get(event.loader)
+        self.processes[event.process] = ProcessInfo(
+            key=event.process,
+            host=self.host,
+            pid=event.pid,
+            role=event.role,
+            rank=event.rank,
+            loader=loader.number if loader else None,
+            worker=event.worker,
+            hooked=event.hooked,
+            executable=event.executable,
+            started=earlier.started if earlier else event.time,
+            ended=earlier.ended if earlier else None,
+        )
 
 
 class RunFolder:
@@ -181,15 +236,16 @@ class RunFolder:
         """Open a run folder, a listed run by name, or the newest run."""
         self.path = home.find_run(name)
         self.name = home.name_of(self.path)
-        header = files.read_object(self.path, home.RUN_FILE) or {}
-        version = header.get("format")
-        if shapes.whole(version) and version > FORMAT:  # type: ignore[operator]
+        stated = checked.read(RunFormat, self.path, home.RUN_FILE)
+        if stated is not None and stated.format > columns.NEWEST_FORMAT:
             raise LoaderscopeError(
-                f"{self.path} has format {version}, and this loaderscope reads up to {FORMAT}. Upgrade loaderscope."
+                f"{self.path} has format {stated.format}, and this loaderscope reads up to {columns.NEWEST_FORMAT}. "
+                "Upgrade loaderscope."
             )
-        if version != FORMAT or not shapes.moment(header.get("created")):
+        header = checked.read(RunInfo, self.path, home.RUN_FILE)
+        if header is None or header.format < 1 or not checked.is_moment(header.created):
             raise LoaderscopeError(f"{self.path / home.RUN_FILE} is damaged. Ask for a fresh copy of the run.")
-        self.created: float = header["created"]
+        self.created = header.created
         self._nodes: dict[str, NodeFolder] = {}
         self.refresh()
 
@@ -203,10 +259,10 @@ class RunFolder:
         if len(names) > MOST_NODES:
             raise LoaderscopeError(f"{self.path} has over {MOST_NODES} nodes, more than a run may have. Split it.")
         for name in names:
-            if name not in self._nodes and shapes.text(name):
-                info = files.read_object(self.path, "nodes", name, "node.json")
-                if info is not None and shapes.NODE_INFO(info):
-                    self._nodes[name] = NodeFolder(self.path / "nodes" / name, info)
+            if name not in self._nodes and checked.is_bounded(name):
+                about = checked.read(NodeInfo, self.path, "nodes", name, home.NODE_FILE)
+                if about is not None and checked.is_moment(about.started):
+                    self._nodes[name] = NodeFolder(self.path / "nodes" / name, about)
         for node in self.nodes:
             node.refresh()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from loaderscope.model.records import Event
+from loaderscope.model.events import CensusEvent, DeathEvent, Event, FindingsEvent, GapEvent
 from loaderscope.store import quotations, shapes
 
 _SOURCE = re.compile(r"(?<=\): `).*(?=`\.$)")
@@ -13,22 +13,27 @@ _EXCEPTION = re.compile(r"(?<=Error): .*|(?<=Exception): .*", re.DOTALL)
 
 
 def filter_event(event: Event) -> None:
-    if event["kind"] == "death":
-        filter_frames(event["frames"])
-    elif event["kind"] == "census":
-        for holder in event["holders"]:
-            holder["path"] = quotations.mask_keys(holder["path"])
-    elif event["kind"] == "gap":
-        event["why"] = _EXCEPTION.sub(".", event["why"])
-    elif event["kind"] == "findings":
-        for finding in event["findings"]:
-            for field in ("culprit", "summary", "outlook"):
-                finding[field] = finding[field] and _sentence(finding[field])
-            finding["evidence"] = list(map(_sentence, finding["evidence"]))
-            finding["fixes"] = list(map(quotations.mask_keys, finding["fixes"]))
+    match event:
+        case DeathEvent():
+            for frame in event.frames:
+                frame.file = quotations.mask_urls(frame.file)
+                frame.source = quotations.mask_line(frame.source)
+        case CensusEvent():
+            for holder in event.holders:
+                holder.path = quotations.mask_keys(holder.path)
+        case GapEvent():
+            event.why = _EXCEPTION.sub(".", event.why)
+        case FindingsEvent():
+            for finding in event.findings:
+                finding.culprit = finding.culprit and _sentence(finding.culprit)
+                finding.summary = _sentence(finding.summary)
+                finding.outlook = finding.outlook and _sentence(finding.outlook)
+                finding.evidence = list(map(_sentence, finding.evidence))
+                finding.fixes = list(map(quotations.mask_keys, finding.fixes))
 
 
 def filter_frames(frames: list[dict[str, Any]]) -> None:
+    """Those of a capture."""
     for frame in frames:
         frame["file"] = quotations.mask_urls(frame["file"])
         if shapes.text(frame.get("source")):

@@ -7,14 +7,15 @@ import contextlib
 import json
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from loaderscope.model import records, words
-from loaderscope.model.records import GAP, SUMMARY_SECONDS, Event, Table
+from loaderscope.model.events import Event
+from loaderscope.model.records import GAP, SUMMARY_SECONDS, Table
 from loaderscope.store import files
 
+Row = tuple[float, ...]
 DEFAULT_DISK_CAP = 2**30
 EVENTS_FILE = "events.jsonl"
 _MOST_UNWRITTEN = 4 * 2**20
@@ -65,10 +66,10 @@ class _Level:
         self._segments = 0
         self.file = self._next_segment()
         self.sealed: collections.deque[_Appender] = collections.deque()
-        summarised = table.folds is not None and level < len(SUMMARY_SECONDS)
+        summarised = table.summarised and level < len(SUMMARY_SECONDS)
         self.coarser = _Level(folder, table, level + 1) if summarised else None
         self._bucket = self._newest = 0.0
-        self._rows: dict[int, list[Any]] = {}
+        self._rows: dict[float, list[Row]] = {}
 
     def resume(self, names: list[str]) -> None:
         """Go on after an earlier writer's segments, the last of which may be torn, and with its open bucket."""
@@ -84,7 +85,7 @@ class _Level:
             for row in (row for row in self.last_rows() if row[0] > summarised):
                 self._gather(row)
 
-    def last_rows(self) -> Iterator[tuple[Any, ...]]:
+    def last_rows(self) -> Iterator[Row]:
         for segment in list(self.sealed)[-2:]:
             with files.open_inside(self._folder, segment.path.name) as file:
                 data = file.read()
@@ -94,11 +95,11 @@ class _Level:
         self._segments += 1
         return _Appender(self._folder / files.segment_name(self.table.name, self.level, self._segments))
 
-    def add(self, row: Any) -> None:
+    def add(self, row: Row) -> None:
         self.file.add(self.table.layout.pack(*row))
         self._gather(row)
 
-    def _gather(self, row: Any) -> None:
+    def _gather(self, row: Row) -> None:
         if self.coarser is not None:
             bucket = row[0] // SUMMARY_SECONDS[self.level]
             # Workers that restart all the time would fill a bucket of hours with keys, and our memory with it.
@@ -122,13 +123,15 @@ class _Level:
             self.file = self._next_segment()
 
 
-def fold(table: Table, rows: list[Any]) -> tuple[Any, ...]:
+def fold(table: Table, rows: list[Row]) -> Row:
     """Merge the rows of one key into one, stamped with the time of the last."""
     merged = []
-    for name, column in zip(table.row._fields, zip(*rows, strict=True), strict=True):
-        how = "last" if name in ("time", table.key) else (table.folds or {}).get(name, "peak")
-        measured = [value for value in column if value == value]
-        merged.append(column[-1] if how == "last" else _FOLDS[how](measured) if measured else GAP)
+    for column, values in zip(table.columns, zip(*rows, strict=True), strict=True):
+        if column.summary == "last":
+            merged.append(values[-1])
+        else:
+            measured = [value for value in values if value == value]
+            merged.append(_FOLDS[column.summary](measured) if measured else GAP)
     return tuple(merged)
 
 
@@ -153,11 +156,13 @@ class NodeWriter:
             for detail in self._tables.values():
                 detail.resume(names)
 
-    def add(self, table: Table, row: Any) -> None:
+    def add(self, table: Table, row: Row) -> None:
         self._tables[table.name].add(row)
 
-    def event(self, event: Event) -> None:
-        self._events.add(words.encodable(json.dumps(event, separators=(",", ":"), ensure_ascii=False)).encode() + b"\n")
+    def event(self, event: Event | Mapping[str, object]) -> None:
+        fields = event.as_json() if isinstance(event, Event) else event
+        line = json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
+        self._events.add(words.encodable(line).encode() + b"\n")
 
     @property
     def event_bytes(self) -> int:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import pynvml
 
 from loaderscope.collector.gpu import Device, Gpus
-from loaderscope.linux import identity
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import home
 from loaderscope.store.reader import NodeFolder, RunFolder
@@ -34,8 +33,8 @@ def grant(job: NodeFolder | None) -> Grant:
     machine = Gpus()
     machine.include(None, pci_order=True)
     if not machine.devices:
-        return _by_names(asked, [node.info["environment"].get(VISIBLE) for node in live])
-    recorded = {device["uuid"] for node in live for device in node.latest.get("gpus", {}).get("devices", ())}
+        return _by_names(asked, [node.about.environment.get(VISIBLE) for node in live])
+    recorded = {device.uuid for node in live for device in node.gpus}
     taken = [device for device in machine.devices if device.uuid in recorded or _is_in_use(device)]
     callers = Gpus()
     callers.include(asked, pci_order=os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID")
@@ -79,4 +78,4 @@ def _live_nodes() -> list[NodeFolder]:
     for path in home.listed_runs()[:_MOST_RUNS]:
         with contextlib.suppress(LoaderscopeError):
             nodes += [node for node in RunFolder(path).nodes if node.status == "running"]
-    return [node for node in nodes if node.latest.get("collector", {}).get("machine") == identity.this_machine()]
+    return [node for node in nodes if node.is_on_this_machine]

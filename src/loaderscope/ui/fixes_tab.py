@@ -13,7 +13,7 @@ from markupsafe import Markup
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.review import findings_of
 from loaderscope.model.errors import LoaderscopeError
-from loaderscope.model.records import Event
+from loaderscope.model.events import LoaderEvent
 from loaderscope.render.markup import button, notice, tag
 from loaderscope.store import requests
 from loaderscope.trials import folder as folders
@@ -80,10 +80,10 @@ class FixesTab:
         self._result.show(self._shown, state)
         self._history.show(fixes_views.history(trials, self._shown) if len(trials) > 1 else None)
 
-    def _loader(self) -> Event | None:
+    def _loader(self) -> LoaderEvent | None:
         context = self._context
         known = context.node.loaders.values() if context.node else ()
-        return next((each for each in known if (each["number"], each["rank"]) == (context.loader, context.rank)), None)
+        return next((each for each in known if (each.number, each.rank) == (context.loader, context.rank)), None)
 
     def _findings(self) -> list[Finding]:
         return recommending.about(
@@ -116,7 +116,7 @@ class FixesTab:
             class_="bar",
         )
 
-    def _status_of(self, state: State | None, loader: Event | None) -> Markup | None:
+    def _status_of(self, state: State | None, loader: LoaderEvent | None) -> Markup | None:
         if self._problem is not None:
             return fixes_views.problem(self._problem)
         if self._awaiting is not None:
@@ -153,7 +153,7 @@ class FixesTab:
             self._command(verb, loader)
         self.tick()
 
-    def _command(self, verb: str, loader: Event) -> None:
+    def _command(self, verb: str, loader: LoaderEvent) -> None:
         awaiting = self._awaiting
         self._awaiting = None
         is_running = any(state and state["status"] == "running" for state in self._states.values())
@@ -229,12 +229,12 @@ class FixesTab:
         self.tick()
 
 
-def _ruled_out(trials: Sequence[tuple[Path, State]], loader: Event) -> dict[str, str]:
+def _ruled_out(trials: Sequence[tuple[Path, State]], loader: LoaderEvent) -> dict[str, str]:
     """What earlier trials of this loader found not to apply."""
     return {
         name: variant["error"]
         for _, state in trials
-        if (state["loader"], state["rank"]) == (loader["number"], loader["rank"])
+        if (state["loader"], state["rank"]) == (loader.number, loader.rank)
         for variant in state["variants"]
         if variant["status"] == "not-applicable" and len(variant["fixes"]) == 1 and "=" not in variant["fixes"][0]
         for name in names_in(variant["fixes"])

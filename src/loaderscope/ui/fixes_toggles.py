@@ -10,7 +10,7 @@ from loaderscope.diagnosis.finding import Finding
 from loaderscope.fixes import registry
 from loaderscope.fixes.registry import CATALOGUE, START_METHODS, FixSpec
 from loaderscope.model.errors import UsageError
-from loaderscope.model.records import Event
+from loaderscope.model.events import LoaderEvent
 from loaderscope.render.markup import sentence, tag
 from loaderscope.trials.judging import recommending
 from loaderscope.trials.plan import MOST_VARIANTS
@@ -20,17 +20,17 @@ _SETTINGS = {"workers": "num_workers", "prefetch": "prefetch_factor", "start-met
 _WITHOUT_WORKERS = ("workers", "pack-lists", "bound-stream", "trim-heap", "drop-cache")
 
 
-def why_not(name: str, loader: Event) -> str | None:
+def why_not(name: str, loader: LoaderEvent) -> str | None:
     """What the loader's settings rule out. The rest only a trial can tell."""
-    if not loader["num_workers"] and name not in _WITHOUT_WORKERS:
+    if not loader.num_workers and name not in _WITHOUT_WORKERS:
         return "This loader has no workers."
-    if name == "persistent-workers" and loader["persistent_workers"]:
+    if name == "persistent-workers" and loader.persistent_workers:
         return "This loader keeps its workers already."
-    if name == "share-arrays" and loader["start_method"] == "fork":
+    if name == "share-arrays" and loader.start_method == "fork":
         return "These workers are forked, so they share the trainer's arrays already."
-    if name == "recycle-workers" and loader["iterable"]:
+    if name == "recycle-workers" and loader.iterable:
         return "A new worker could not go on from where a stream had got to."
-    if name == "bound-stream" and not loader["iterable"]:
+    if name == "bound-stream" and not loader.iterable:
         return "This dataset is not a stream."
     return None
 
@@ -48,7 +48,7 @@ class Toggles:
             except UsageError:
                 continue
 
-    def act(self, verb: str, text: str, loader: Event, findings: Sequence[Finding]) -> None:
+    def act(self, verb: str, text: str, loader: LoaderEvent, findings: Sequence[Finding]) -> None:
         name, _, value = text.partition("=")
         if verb == "set" and value in _VALUES.get(name, ()):
             self._on[name] = FixSpec(name, value)
@@ -62,7 +62,7 @@ class Toggles:
         chosen = [str(spec) for spec in self._on.values()]
         return [*([fix] for fix in chosen), *([chosen] if len(chosen) > 1 else [])][-MOST_VARIANTS:]
 
-    def view(self, loader: Event, findings: Sequence[Finding], ruled_out: Mapping[str, str]) -> Markup:
+    def view(self, loader: LoaderEvent, findings: Sequence[Finding], ruled_out: Mapping[str, str]) -> Markup:
         advised: dict[str, Finding] = {}
         for fix, finding in recommending.reasons(findings).items():
             advised.setdefault(fix.partition("=")[0], finding)
@@ -79,7 +79,7 @@ class Toggles:
         sections = [tag("section", tag("h3", title), *items) for title, items in groups.items() if items]
         return tag("div", *sections, class_="toggles")
 
-    def _toggle(self, name: str, why: str, loader: Event) -> Markup:
+    def _toggle(self, name: str, why: str, loader: LoaderEvent) -> Markup:
         spec = self._on.get(name)
         switch = tag(
             "button",
@@ -105,11 +105,11 @@ def choice(label: object, action: str, *, chosen: bool, hint: str | None = None)
     return tag("button", label, aria_pressed=str(chosen).lower(), data_action=action, title=hint)
 
 
-def _current(name: str, loader: Event) -> str:
-    return str(loader.get(_SETTINGS.get(name, name)))
+def _current(name: str, loader: LoaderEvent) -> str:
+    return str(getattr(loader, _SETTINGS.get(name, name), None))
 
 
-def sweep(loader: Event, cores: int) -> list[list[str]]:
+def sweep(loader: LoaderEvent, cores: int) -> list[list[str]]:
     """Doubling up to the cores, or to twice the present number."""
-    most = min(32, max(4, cores, 2 * loader["num_workers"]))
-    return [[f"workers={count}"] for count in (0, 1, 2, 4, 8, 16, 32) if loader["num_workers"] != count <= most]
+    most = min(32, max(4, cores, 2 * loader.num_workers))
+    return [[f"workers={count}"] for count in (0, 1, 2, 4, 8, 16, 32) if loader.num_workers != count <= most]

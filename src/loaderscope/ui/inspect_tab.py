@@ -111,10 +111,10 @@ class InspectTab:
         context = self._context
         roles: dict[_Role, None] = {}
         for loader in (loader for node in context.run.nodes for loader in node.loaders.values()):
-            rank = loader["rank"]
-            number = loader["number"]
+            rank = loader.rank
+            number = loader.number
             if context.rank in (None, rank) and context.loader in (None, number):
-                workers = [_Role(worker, number, rank) for worker in range(min(loader["num_workers"], _MOST_WORKERS))]
+                workers = [_Role(worker, number, rank) for worker in range(min(loader.num_workers, _MOST_WORKERS))]
                 roles |= dict.fromkeys([*workers, _Role(None, None, rank)])
         self._roles = {naming.role_name(*role).capitalize(): role for role in roles}
         names = list(self._roles) if len(roles) == 1 else [_FASTEST, *self._roles]

@@ -74,11 +74,11 @@ class RunTabs:
             scope = self._chosen = scopes.busiest(scope.node)
         self._overview.scope = scope
         if scope is not None:
-            settings = scope.settings or {}
+            settings = scope.settings
             context.node = scope.node
             context.worker = scope.worker
-            context.rank = settings.get("rank")
-            context.loader = settings.get("number")
+            context.rank = settings.rank if settings else None
+            context.loader = settings.number if settings else None
         self._show_choices(scope)
         tab: Tab = self._tabs[self.active]
         tab.tick()
@@ -95,13 +95,11 @@ class RunTabs:
             tag("code", _DIRECTORIES.sub("", command[:400], 2), title=command),
         ]
         self._summary.show(tag("div", *parts, class_="summary"))
-        loaders = [(key, each) for key, each in scope.node.loaders.items() if each["rank"] == rank] if scope else []
+        loaders = [(key, each) for key, each in scope.node.loaders.items() if each.rank == rank] if scope else []
         listed = [
-            each
-            for index, each in enumerate(loaders)
-            if index < _MOST_LOADERS or each[1]["number"] == self.context.loader
+            each for index, each in enumerate(loaders) if index < _MOST_LOADERS or each[1].number == self.context.loader
         ]
-        labels = {words.printable(f"{each['number']}: {each['dataset'][:60]}"): key for key, each in listed}
+        labels = {words.printable(f"{each.number}: {each.dataset[:60]}"): key for key, each in listed}
         offer(self._loader, labels, scope and scope.loader)
         self._pause.label = "Resume" if self._pause.value else "Pause"
         self._window.visible = self.active == OVERVIEW

@@ -9,11 +9,11 @@ import statistics
 from typing import NamedTuple
 
 from loaderscope.diagnosis.review import findings_of
-from loaderscope.linux import identity, programs
+from loaderscope.linux import programs
 from loaderscope.model import records, words
 from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError, UsageError
-from loaderscope.model.records import Event
+from loaderscope.model.events import LoaderEvent
 from loaderscope.store import private, requests
 from loaderscope.store.reader import NodeFolder, RunFolder
 from loaderscope.trials import gpus, headroom
@@ -31,15 +31,15 @@ class Subject(NamedTuple):
 
     run: RunFolder
     node: NodeFolder
-    loader: Event
+    loader: LoaderEvent
 
     @property
     def number(self) -> int:
-        return int(self.loader["number"])
+        return self.loader.number
 
     @property
     def rank(self) -> int:
-        return int(self.loader["rank"])
+        return self.loader.rank
 
 
 def subject_of(run: RunFolder, loader: int | None = None, rank: int | None = None) -> Subject:
@@ -61,13 +61,13 @@ def subject_of(run: RunFolder, loader: int | None = None, rank: int | None = Non
     def order(subject: Subject) -> tuple[int, ...]:
         places = (at for at, (n, r) in enumerate(blamed) if n == subject.number and r in (None, subject.rank))
         loader = subject.loader
-        return next(places, len(blamed)), subject.rank, -loader["num_workers"], not loader["shuffled"], subject.number
+        return next(places, len(blamed)), subject.rank, -loader.num_workers, not loader.shuffled, subject.number
 
     return min(found, key=order)
 
 
 def why_no_snapshot(subject: Subject) -> str | None:
-    trainer = subject.node.processes.get(subject.loader["process"])
+    trainer = subject.node.processes.get(subject.loader.process)
     if subject.node.status != "running" or trainer is None or trainer.ended is not None:
         return "The job has ended."
     if not trainer.hooked:
@@ -95,7 +95,7 @@ def needs_consent(state: State) -> bool:
 
 def for_snapshot(subject: Subject, asked: Plan) -> Plan:
     headroom.require(subject.node, subject.rank, replays=False)
-    job = _job(subject) | {"trainer": subject.loader["process"], "local": subject.loader["local"]}
+    job = _job(subject) | {"trainer": subject.loader.process, "local": subject.loader.local}
     return dataclasses.replace(_informed(subject, asked), route="snapshot", job=job)
 
 
@@ -103,25 +103,26 @@ def for_own_process(run: RunFolder, node_name: str, dataset: str, asked: Plan) -
     """For `trial()` in a watched process. The run knows the loader's pace only if it has been iterated."""
     node = next(node for node in run.nodes if node.name == node_name)
     mine = {key for key, process in node.processes.items() if process.pid == os.getpid()}
-    known = [event for event in node.loaders.values() if event["process"] in mine and event["dataset"] == dataset]
-    headroom.require(node, known[-1]["rank"] if known else 0, replays=False)
-    limit = node.latest.get("limit", {}).get("bytes")
+    known = [event for event in node.loaders.values() if event.process in mine and event.dataset == dataset]
+    headroom.require(node, known[-1].rank if known else 0, replays=False)
+    limit = node.limit_bytes
     plan = _informed(Subject(run, node, known[0]), asked) if len(known) == 1 else asked
-    return dataclasses.replace(plan, job={"run": str(run.path), "node": node_name}, job_limit=limit and round(limit))
+    return dataclasses.replace(
+        plan, job={"run": str(run.path), "node": node_name}, job_limit=None if limit is None else round(limit)
+    )
 
 
 def for_replay(subject: Subject, asked: Plan, why: str) -> Plan:
     """Run it only with the user's consent: a stored command may be anything."""
     node = subject.node
-    started = private.invocation_of(node.info)
+    started = private.invocation_of(node.about)
     if (problem := why_no_replay(subject)) is not None or started is None:
         raise LoaderscopeError(f"{why} {problem}")
-    collector = node.latest.get("collector", {})
-    is_beside_job = node.status == "running" and collector.get("machine") == identity.this_machine()
+    is_beside_job = node.status == "running" and node.is_on_this_machine
     if is_beside_job:
         headroom.require(node, subject.rank, replays=True)
     command = list(started.command)
-    trainer = node.processes.get(subject.loader["process"])
+    trainer = node.processes.get(subject.loader.process)
     python = trainer.executable if trainer and trainer.executable and os.path.isfile(trainer.executable) else None
     if python and command[0].startswith("python"):
         command[0] = python
@@ -139,11 +140,11 @@ def for_replay(subject: Subject, asked: Plan, why: str) -> Plan:
 
 def why_no_replay(subject: Subject) -> str | None:
     run = subject.run
-    started = private.invocation_of(subject.node.info)
+    started = private.invocation_of(subject.node.about)
     if started is None:
         return f"Its command was stored with secrets masked, and only the user who recorded it has it whole. {_INSTEAD}"
     command, directory, environment = started
-    ranks = {event["rank"] for node in run.nodes for event in node.loaders.values()}
+    ranks = {event.rank for node in run.nodes for event in node.loaders.values()}
     if len(command) < 2 or any("ipykernel" in word for word in command) or not directory:
         return f"It has no script to replay. Call loaderscope.trial(loader) where the loader is. {_INSTEAD}"
     if "\0" in "".join([*command, directory, *environment.values()]) or not os.path.isdir(directory):
@@ -180,9 +181,9 @@ def _job(subject: Subject) -> dict[str, object]:
 def _informed(subject: Subject, asked: Plan) -> Plan:
     """With what the run knows: the job's pace, its limit, and the fixes that it calls for."""
     rows = subject.node.read(records.PACE, most=2000)
-    steps = [step for step in rows["step_p50"][rows["loader"] == subject.loader["loader"]].tolist() if 0 <= step < 3600]
+    steps = [step for step in rows["step_p50"][rows["loader"] == subject.loader.loader].tolist() if 0 <= step < 3600]
     findings = recommending.about(findings_of(subject.run, merged=False), subject.number, subject.rank)
-    limit = subject.node.latest.get("limit", {}).get("bytes")
+    limit = subject.node.limit_bytes
     return dataclasses.replace(
         asked,
         variants=asked.variants or recommending.variants_for(findings),

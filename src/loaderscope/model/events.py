@@ -1,0 +1,255 @@
+"""What a run folder stores as JSON: run.json, node.json, and the events of events.jsonl and exit.json.
+
+Readers check what they read against these types. A field that is added needs a default, since older runs lack it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+from loaderscope.model.records import Column
+
+Mode = Literal["run", "watch", "attach"]
+Role = Literal["trainer", "worker", "other"]
+Ending = Literal["finished", "failed", "killed", "lost"]
+
+
+@dataclass(slots=True, kw_only=True)
+class RunFormat:
+    """The part of run.json that every release can read."""
+
+    format: int
+
+
+@dataclass(slots=True, kw_only=True)
+class RunInfo(RunFormat):
+    """run.json."""
+
+    created: float
+    job: str | None = None
+    """Names a job that spans nodes."""
+
+
+@dataclass(slots=True, kw_only=True)
+class NodeInfo:
+    """node.json."""
+
+    host: str
+    started: float
+    mode: Mode
+    command: list[str]
+    directory: str
+    environment: dict[str, str]
+    masked: bool
+    """Something was withheld from the command, the directory or the environment."""
+    filtered: bool = False
+    """False for a node that may hold secrets, which are then masked as it is read."""
+    private: str | None = None
+    """The name under which this user keeps what was withheld."""
+    job: str | None = None
+    tables: dict[str, list[Column]] | None = None
+    """Each table's columns, in the order in which they are stored. None stands for those of format 1."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Event:
+    kind: ClassVar[str]
+    time: float
+
+    def as_json(self) -> dict[str, object]:
+        return {"kind": self.kind, **dataclasses.asdict(self)}
+
+
+@dataclass(slots=True, kw_only=True)
+class CollectorEvent(Event):
+    """Whom a reader asks whether the node is still being recorded."""
+
+    kind = "collector"
+    pid: int
+    started: float | None = None
+    machine: str
+    keeper: int | None = None
+    keeper_started: float | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class LimitEvent(Event):
+    kind = "limit"
+    bytes: float | None = None
+    source: str
+    scheduler: str | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class GapEvent(Event):
+    kind = "gap"
+    what: str
+    why: str
+
+
+@dataclass(slots=True, kw_only=True)
+class StoredGpu:
+    gpu: int
+    name: str
+    uuid: str
+
+
+@dataclass(slots=True, kw_only=True)
+class GpusEvent(Event):
+    kind = "gpus"
+    devices: list[StoredGpu]
+
+
+@dataclass(slots=True, kw_only=True)
+class ProcessEvent(Event):
+    """A later one for the same process corrects it."""
+
+    kind = "process"
+    process: int
+    pid: int
+    role: Role
+    rank: int | None = None
+    loader: int | None = None
+    worker: int | None = None
+    hooked: bool
+    executable: str | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class ExitEvent(Event):
+    kind = "exit"
+    process: int
+
+
+@dataclass(slots=True, kw_only=True)
+class StoredFrame:
+    function: str
+    file: str
+    line: int | None = None
+    user: bool = False
+    source: str = ""
+
+
+@dataclass(slots=True, kw_only=True)
+class DeathEvent(Event):
+    kind = "death"
+    process: int
+    code: int | None = None
+    """A signal is negative."""
+    indices: list[int]
+    frames: list[StoredFrame]
+
+
+@dataclass(slots=True, kw_only=True)
+class LoaderEvent(Event):
+    kind = "loader"
+    loader: int
+    """The `loader` column of this node's tables."""
+    rank: int
+    number: int
+    """Within its rank. This is the one that users see."""
+    local: int
+    """Its number inside its trainer."""
+    process: int
+    dataset: str
+    type: str
+    created_at: str | None = None
+    iterable: bool | None = None
+    num_workers: int
+    batch_size: int | None = None
+    prefetch_factor: int | None = None
+    persistent_workers: bool | None = None
+    pin_memory: bool | None = None
+    shuffled: bool | None = None
+    start_method: str | None = None
+    framework: str | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class StoredHolder:
+    path: str
+    bytes: float
+    length: int | None = None
+    mapped: bool
+
+
+@dataclass(slots=True, kw_only=True)
+class CensusEvent(Event):
+    kind = "census"
+    loader: int
+    holders: list[StoredHolder]
+
+
+@dataclass(slots=True, kw_only=True)
+class EpochEvent(Event):
+    kind = "epoch"
+    loader: int
+    epoch: int
+    new_workers: bool
+
+
+@dataclass(slots=True, kw_only=True)
+class WaitsEvent(Event):
+    kind = "waits"
+    loader: int
+    bins: list[tuple[int, int]]
+    """Those of a `records.Histogram`."""
+
+
+@dataclass(slots=True, kw_only=True)
+class StoredFinding:
+    cause: str
+    severity: Literal["note", "warning", "critical"]
+    culprit: str | None = None
+    summary: str
+    evidence: list[str]
+    fixes: list[str]
+    outlook: str | None = None
+    loader: int | None = None
+    rank: int | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class FindingsEvent(Event):
+    kind = "findings"
+    findings: list[StoredFinding]
+    subjects: list[str | tuple[str | int | None, ...]] = field(default_factory=list)
+    """What each finding is about, for a collector that replaces this one."""
+
+
+@dataclass(slots=True, kw_only=True)
+class CaptureEvent(Event):
+    kind = "capture"
+    seconds: float
+    process: int | None = None
+    capture: str | None = None
+    """The name of its folder."""
+
+
+@dataclass(slots=True, kw_only=True)
+class EndEvent(Event):
+    kind = "end"
+    status: Ending
+    code: int | None = None
+    peak_total: float | None = None
+    batches: int | None = None
+
+
+EVENT_TYPES: tuple[type[Event], ...] = (
+    CollectorEvent,
+    LimitEvent,
+    GapEvent,
+    GpusEvent,
+    ProcessEvent,
+    ExitEvent,
+    DeathEvent,
+    LoaderEvent,
+    CensusEvent,
+    EpochEvent,
+    WaitsEvent,
+    FindingsEvent,
+    CaptureEvent,
+    EndEvent,
+)

@@ -1,0 +1,57 @@
+"""Stored JSON as typed objects. What does not fit its type is dropped, so nothing downstream meets a surprise."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from loaderscope.model.events import EVENT_TYPES, Event
+from loaderscope.store import files
+
+MOST_TEXT = 20_000
+_BY_KIND = {each.kind: each for each in EVENT_TYPES}
+
+T = TypeVar("T")
+
+
+def convert(parsed: object, wanted: type[T]) -> T | None:
+    """None unless it has this type, with texts and numbers that can be shown. Unknown fields are left out."""
+    import msgspec  # the job and the collector import the store too, and mostly only write
+
+    try:
+        value = msgspec.convert(parsed, wanted)
+        return value if is_bounded(msgspec.to_builtins(value)) else None
+    except (msgspec.ValidationError, UnicodeError, OverflowError):
+        return None
+
+
+def read(wanted: type[T], folder: Path, *parts: str) -> T | None:
+    """A JSON file inside a run. None when it is missing or damaged."""
+    return convert(files.read_object(folder, *parts), wanted)
+
+
+def event(parsed: Mapping[str, object] | None) -> Event | None:
+    """None also for an unknown kind, since kinds may be added."""
+    kind = parsed.get("kind") if parsed else None
+    if not isinstance(kind, str) or kind not in _BY_KIND:
+        return None
+    found = convert(parsed, _BY_KIND[kind])
+    return found if found is not None and is_moment(found.time) else None
+
+
+def is_moment(time: float) -> bool:
+    return 0 < time < 2**32
+
+
+def is_bounded(value: object) -> bool:
+    """The limits that hold for all stored JSON, whatever its type."""
+    if isinstance(value, (int, float)):
+        return abs(value) < 2**63
+    if isinstance(value, str):
+        return len(value) <= MOST_TEXT and (value.isascii() or value.encode(errors="ignore").decode() == value)
+    if isinstance(value, dict):
+        return all(map(is_bounded, (*value, *value.values())))
+    if isinstance(value, (list, tuple)):
+        return all(map(is_bounded, value))
+    return True
