@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import shutil
 import time
 
 import pytest
@@ -26,6 +27,9 @@ PATHS = {"path": "dataset.paths", "bytes": GIB, "length": 10**6, "mapped": False
 def write_node(run, paces, *, skew=0, holders=None, findings=(), total=8 * GIB, ends=True, stall=0):
     """`paces` gives each rank's seconds of waiting and of stepping per batch."""
     folder = create_node(run, ["train.py"], mode="run", environment={}, directory="/", job="nodes-1")
+    if (attempt := folder.parent.parent) != run:  # the node before has ended already, so this one could not join it
+        folder = folder.rename(run / "nodes" / f"{folder.name}-{min(paces)}")
+        shutil.rmtree(attempt)
     writer, start = NodeWriter(folder, DEFAULT_DISK_CAP), time.time() - 60 + skew
 
     def event(kind, **fields):
