@@ -108,7 +108,7 @@ def test_a_workers_stack_is_its_main_threads_down_to_its_loop():
         ("<module>", "/data/train.py"),
     )
     frames = pyspy.frames_in(json.dumps([main, feeder]))
-    assert [(each["function"], each["user"]) for each in frames] == [
+    assert [(each.function, each.user) for each in frames] == [
         ("read", False),
         ("__getitem__", True),
         ("_worker_loop", False),

@@ -15,13 +15,14 @@ from loaderscope.collector.loop import Collector
 from loaderscope.collector.offsets import Offsets
 from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis import rules
-from loaderscope.diagnosis.evidence import Verdict
+from loaderscope.diagnosis.evidence import Judgement
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.launcher import keeper
 from loaderscope.linux import limits, procfs, shared_memory
 from loaderscope.model import records
-from loaderscope.model.events import CollectorEvent, EndEvent, FindingsEvent
+from loaderscope.model.events import CollectorEvent, EndEvent, EpochEvent, FindingsEvent
 from loaderscope.model.records import NodeRow
+from loaderscope.model.spool import EpochBegan, Goodbye, LoaderSeen, LoaderSettings
 from loaderscope.store import files, requests
 from loaderscope.store import spool as spools
 from loaderscope.store.creation import create_node
@@ -31,8 +32,7 @@ from loaderscope.store.writer import NodeWriter
 from support.jobs import LOADERSCOPE, PATIENCE, Job, is_alive, wait_for, write_script
 from support.nvml import standin_environment
 
-LOADER = {"loader": 0, "rank": 0, "dataset": "Rows", "type": "DataLoader", "num_workers": 0, "created_at": None}
-LOADER |= {"start_method": None, "iterable": False}
+LOADER = LoaderSettings(dataset="Rows", type="DataLoader", num_workers=0, start_method=None, rank=0, iterable=False)
 
 
 def broken(*arguments, **keywords):
@@ -43,7 +43,7 @@ def collect(tmp_path, before=lambda spool, node: None):
     """A collector in this process, for a job that ends once it has been sampled."""
     node = create_node(tmp_path / "run", ["job"], mode="watch", environment={}, directory="/")
     spool, recorder = spools.Spool.create(node), Recorder(node)
-    spools.tell(spool.path, "loader", **LOADER)
+    spools.send(spool.path, LoaderSeen(0, LOADER))
     before(spool, node)
     with subprocess.Popen(["sh", "-c", f"until [ -s {node}/node.0.000001.bin ]; do sleep 0.02; done"]) as job:
         try:
@@ -80,11 +80,11 @@ def test_a_failed_reading_is_a_gap_and_the_rest_is_recorded(tmp_path, monkeypatc
 
 def test_a_bad_rule_message_or_request_silences_no_other(tmp_path, monkeypatch):
     def sound(evidence):
-        yield Verdict("limit", Finding("near-limit", "note", None, "Still judged."))
+        yield Judgement("limit", Finding("near-limit", "note", None, "Still judged."))
 
     def send(spool, node):
-        spools.tell(spool.path, "hello")
-        spools.tell(spool.path, "event", event={"kind": "after"})
+        spools.send(spool.path, Goodbye(failed="not a bool"))
+        spools.send(spool.path, EpochBegan(0, new_workers=False))
         files.write_object(node / "requests/1.json", {"action": "stacks", "process": None, "arguments": {}})
 
     monkeypatch.setattr(rules, "RULES", (broken, sound))
@@ -92,8 +92,8 @@ def test_a_bad_rule_message_or_request_silences_no_other(tmp_path, monkeypatch):
     node = collect(tmp_path, send)
     assert "on purpose" in node.gaps["findings"]
     assert [each.summary for each in node.newest(FindingsEvent).findings] == ["Still judged."]
-    assert "KeyError" in node.gaps["messages"]
-    assert "after" in (node.path / "events.jsonl").read_text()
+    assert "ValidationError" in node.gaps["messages"]
+    assert node.newest(EpochEvent) is not None
     assert "on purpose" in files.read_object(node.path, "replies/1.json")["error"]
 
 

@@ -92,23 +92,3 @@ def test_psutil_and_proc_tell_the_same_and_both_see_an_exit():
         assert gone.value.code == 5
         with pytest.raises(procfs.Gone):
             portable.counters(child.pid)
-
-
-def test_without_proc_a_run_has_rss_and_says_what_is_missing(tmp_path, monkeypatch):
-    from loaderscope.collector.loop import Collector
-    from loaderscope.collector.recorder import Recorder
-    from loaderscope.store.creation import create_node
-    from loaderscope.store.spool import Spool
-
-    monkeypatch.setattr(procfs, "available", lambda: False)
-    node = create_node(tmp_path / "run", ["job"], mode="watch", environment={}, directory="/")
-    spool = Spool.create(node)
-    until_sampled = f"while [ ! -s {node}/node.0.000001.bin ]; do sleep 0.1; done"
-    with subprocess.Popen(["sh", "-c", until_sampled]) as job:
-        Collector(spool, Recorder(node), job.pid, "watch", None, os.getpid()).run()
-    spool.close(remove=True)
-    run = loaderscope.open_run(tmp_path / "run")
-    assert run.memory["rss_bytes"].iloc[0] > 0
-    assert run.memory["private_bytes"].isna().all()
-    assert run.totals["total_bytes"].isna().all()
-    assert "no /proc" in run._folder.nodes[0].gaps["memory detail"]

@@ -12,6 +12,7 @@ from loaderscope.diagnosis import rules
 from loaderscope.diagnosis.evidence import Epoch, Evidence, Loader, Member, Series, Vitals
 from loaderscope.diagnosis.finding import Finding, ranked
 from loaderscope.diagnosis.forecast import Driver, forecast
+from loaderscope.model.actions import Census
 from loaderscope.model.records import GAP, NodeRow, PaceRow, ProcessRow
 from loaderscope.model.words import GIB, MIB
 
@@ -32,7 +33,7 @@ def play(memory, seconds, seed, *, freed=0.0, steps=120):
         size = GAP if rng.random() < 0.1 else GIB + grown + rng.gauss(0, MIB)
         trainer.add_row(ProcessRow(evidence.now, 0, anonymous=size, fetched=step * 10))
         trainer.vitals.add(Vitals(evidence.now, size, grown * (1 - freed), grown * freed))
-        trainer.record("census", evidence.now, {"holders": [], "files": {}})
+        trainer.record_census(evidence.now, Census(holders=[], stages=[], files={}, numbers={}))
         if math.isfinite(size):
             evidence.node.add(NodeRow(evidence.now, size, limit=LIMIT))
         findings, _, outlook = rules.judge(evidence)

@@ -9,6 +9,7 @@ import loaderscope
 from loaderscope.collector.pace import Pace
 from loaderscope.diagnosis.evidence import Loader
 from loaderscope.model import records
+from loaderscope.model.spool import BATCH_FRAME, FRAME_HEAD, Batch, FetchEnd
 from loaderscope.store.spool import Spool
 
 from support.jobs import Job
@@ -33,8 +34,8 @@ def test_the_last_batches_before_a_pause_are_recorded_during_it(tmp_path, worker
 
 @pytest.mark.parametrize("size", [40, 2100, 4096])
 def test_a_full_pipe_is_noticed_whatever_the_size_of_its_frames(tmp_path, size):
-    spool, length = Spool.create(tmp_path), size - records.FRAME_HEAD.size
-    frame = records.FRAME_HEAD.pack(records.BATCH_FRAME, length, 1) + bytes(length)
+    spool, length = Spool.create(tmp_path), size - FRAME_HEAD.size
+    frame = FRAME_HEAD.pack(BATCH_FRAME, length, 1) + bytes(length)
     try:
         with pytest.raises(BlockingIOError):
             while True:
@@ -48,13 +49,15 @@ def test_a_full_pipe_is_noticed_whatever_the_size_of_its_frames(tmp_path, size):
 
 def test_held_batches_do_not_make_a_steady_rate_or_queue_waver():
     rows = []
-    recorder = SimpleNamespace(now=lambda: 0.0, add=lambda table, row: table is records.PACE and rows.append(row))
+    recorder = SimpleNamespace(
+        epoch=0.0, now=lambda: 0.0, add=lambda table, row: table is records.PACE and rows.append(row)
+    )
     pace = Pace(loader := Loader(0, 0, 0, None, {"num_workers": 1}), recorder)
     for number in range(1, 600):  # each is finished two batches ahead
-        pace.fetched(0, (number - 2) / 100, 0.001, 0.001, restarted=False)
+        pace.fetched(0, FetchEnd((number - 2) / 100, 0.001, 0.001, number), restarted=False)
     for second, held in enumerate([0, 4, 1, 4, 0], 1):
         for number in range(loader.received + 1, second * 100 - held + 1):
-            pace.batch(0, number / 100, 0.0, 0.01, records.GAP, records.GAP)
+            pace.batch(Batch(0, 0, number / 100, 0.0, 0.01, records.GAP, records.GAP))
         pace.close_second(second)
         assert loader.queued == 2
     assert [row.batches / row.seconds for row in rows] == pytest.approx([100] * 5)

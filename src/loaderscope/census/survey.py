@@ -1,4 +1,4 @@
-"""A census in plain JSON: the large containers, arrays and open files under some roots. It holds no sample data."""
+"""A census: the large containers, arrays and open files under some roots. It holds no sample data."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from loaderscope.census import inspection, sizes
 from loaderscope.census.walker import LARGE, Place, storable_label, walk
 from loaderscope.linux.interruptions import suppress
 from loaderscope.linux.unpatched import time
+from loaderscope.model.actions import Census, Holder, as_json
 
 _SMALLEST_BUFFER = 2**20
 _MOST_REPORTED = 24
@@ -24,13 +25,18 @@ _CACHED_FUNCTION = type(functools.lru_cache(len))
 
 
 def survey(roots: Mapping[str, object], *, seconds: float, entries: int, most: int, growth: bool) -> dict[str, Any]:
+    """`take_census`, as plain JSON."""
+    return as_json(take_census(roots, seconds=seconds, entries=entries, most=most, growth=growth))
+
+
+def take_census(roots: Mapping[str, object], *, seconds: float, entries: int, most: int, growth: bool) -> Census:
     """Take a census within about `seconds` of CPU time and `most` objects.
 
     `entries` is the sample size per container. With `growth` it looks wherever something could pile up, and leaves
     the addresses out.
     """
     deadline = time.thread_time() + seconds
-    holders: list[dict[str, Any]] = []
+    holders: list[Holder] = []
     files: dict[int, str] = {}
     numbers: dict[int, str] = {}
     stages: dict[str, None] = {}
@@ -49,7 +55,9 @@ def survey(roots: Mapping[str, object], *, seconds: float, entries: int, most: i
         elif (contents := _contents(value, growth)) is not None:
             large.append((inspection.length(contents) or 0, place, contents))
         elif growth and place.link != "item" and (depth := sizes.graph_depth(value)) > LARGE // 4:
-            holders.append(_holder(place, depth, sizes.Estimate(tensors=depth, holds_graph=True)) | {"type": "graph"})
+            holders.append(
+                _holder(place, depth, sizes.Estimate(tensors=depth, holds_graph=True))._replace(type="graph")
+            )
         elif (buffer := sizes.buffer_size(value) or _grown_text(value)) >= _SMALLEST_BUFFER:
             found = sizes.Estimate(buffer_bytes=buffer, addresses=[] if growth else sizes.buffer_pages(value))
             holders.append(_holder(place, None, found))
@@ -61,13 +69,13 @@ def survey(roots: Mapping[str, object], *, seconds: float, entries: int, most: i
             found = sizes.estimate(contents, min(entries, max(8, total // 64)))
             found.addresses = [] if growth else found.addresses
             holders.append(_holder(place, total, found))
-    holders.sort(key=lambda holder: -holder["bytes"] - 4096 * (holder["tensors"] + holder["descriptors"]))
-    return {
-        "holders": holders[:_MOST_REPORTED],
-        "stages": list(stages),
-        "files": {str(descriptor): path for descriptor, path in files.items()},
-        "numbers": {str(number): path for number, path in numbers.items() if 2 < number < 4096},
-    }
+    holders.sort(key=lambda holder: -holder.bytes - 4096 * (holder.tensors + holder.descriptors))
+    return Census(
+        holders=holders[:_MOST_REPORTED],
+        stages=list(stages),
+        files=files,
+        numbers={number: path for number, path in numbers.items() if 2 < number < 4096},
+    )
 
 
 def _contents(value: Any, growth: bool) -> Any:
@@ -92,7 +100,7 @@ def _grown_text(value: object) -> float:
     return sys.getsizeof(value) if type(value) in (str, io.BytesIO, io.StringIO) else 0
 
 
-def _holder(place: Place, total: int | None, found: sizes.Estimate) -> dict[str, Any]:
+def _holder(place: Place, total: int | None, found: sizes.Estimate) -> Holder:
     value = place.value
     bound = None
     if type(value) is _CACHED_FUNCTION:
@@ -100,20 +108,20 @@ def _holder(place: Place, total: int | None, found: sizes.Estimate) -> dict[str,
         bound = value.cache_info().maxsize
     elif inspection.is_a(value, "collections", "deque"):
         bound = vars(collections.deque)["maxlen"].__get__(value)
-    return {
-        "path": place.path[:300],
-        "type": "lru_cache" if type(value) is _CACHED_FUNCTION else type(value).__name__,
-        "link": place.link,
-        "length": total,
-        "bound": bound,
-        "bytes": round(found.bytes),
-        "object_bytes": round(found.object_bytes),
-        "descriptors": round(found.descriptors),
-        "tensors": round(found.tensors),
-        "graph": found.holds_graph,
-        "mapped": sizes.is_mapped(value),
-        "addresses": found.addresses,
-    }
+    return Holder(
+        path=place.path[:300],
+        type="lru_cache" if type(value) is _CACHED_FUNCTION else type(value).__name__,
+        link=place.link,
+        length=total,
+        bound=bound,
+        bytes=round(found.bytes),
+        object_bytes=round(found.object_bytes),
+        descriptors=round(found.descriptors),
+        tensors=round(found.tensors),
+        graph=found.holds_graph,
+        mapped=sizes.is_mapped(value),
+        addresses=found.addresses,
+    )
 
 
 def _descriptor(value: Any) -> int | None:

@@ -9,13 +9,13 @@ import os
 import subprocess
 import time
 from pathlib import Path
-from typing import Any
 
 from loaderscope.captures import layout
 from loaderscope.collector.processes import Tracked
 from loaderscope.linux import procfs, programs
 from loaderscope.linux.programs import own_environment
-from loaderscope.model import words
+from loaderscope.model import spool, words
+from loaderscope.model.actions import Allocators
 from loaderscope.model.entries import Program
 
 _MOST_SAMPLES = 200
@@ -31,8 +31,8 @@ class Capturing:
         self.most_bytes = most_bytes
         self.began: float | None = None
         """By the monotonic clock."""
-        self.samples: list[dict[str, Any]] = []
-        self.vitals: dict[str, Any] = {}
+        self.samples: list[dict[str, float | None]] = []
+        self.vitals: Allocators | None = None
         self.overflowed = False
         self.fetched_before = process.fetched
         self._pause = max(0.25, seconds / _MOST_SAMPLES)
@@ -40,14 +40,18 @@ class Capturing:
         self._descriptors: list[int] = []
         self._directory = "/"
 
-    def hear(self, message: dict[str, Any]) -> None:
-        if "vitals" in message:
-            self.vitals = message["vitals"]
+    def hear(self, message: spool.AboutCapture) -> None:
+        if message.name != self.name:
+            return
+        if isinstance(message, spool.CaptureVitals):
+            self.vitals = message.vitals
             return
         with contextlib.suppress(OSError):
-            for number in message["descriptors"]:
+            for number in message.descriptors:
                 self._descriptors.append(self._open(number))
-            self.began, self._directory, self.fetched_before = message["at"], message["directory"], self.process.fetched
+            self.began = message.at
+            self._directory = message.directory
+            self.fetched_before = self.process.fetched
 
     def _open(self, number: int) -> int:
         path = f"/proc/{self.process.pid}/fd/{number}"
@@ -76,7 +80,8 @@ class Capturing:
             return
         self._due = started + max(self._pause, (time.thread_time() - spent) / _MEASURING_SHARE)
         if self.began is not None and words.known(counters.anonymous):
-            found = self.vitals | {"anonymous": counters.anonymous, "cache": words.known(counters.cache)}
+            found = self.vitals._asdict() if self.vitals else {}
+            found |= {"anonymous": counters.anonymous, "cache": words.known(counters.cache)}
             if mappings:
                 found["private"] = sum(min(each.private_dirty, each.anonymous) for each in mappings)
                 found["anonymous"] = sum(each.anonymous for each in mappings)

@@ -6,12 +6,14 @@ import collections
 import os
 import signal
 
-from loaderscope.collector.desk import Desk, Task
-from loaderscope.collector.handlers.stacks import parse_dump
+from loaderscope.collector import dumps
+from loaderscope.collector.dispatcher import Dispatcher, Task
 from loaderscope.collector.processes import Tracked
 from loaderscope.diagnosis.evidence import Death
 from loaderscope.linux import procfs, traits
-from loaderscope.model import records
+from loaderscope.model import records, spool
+from loaderscope.model.actions import as_json
+from loaderscope.model.probes import LoopStatus, ReadStatus
 
 _SETTLE_SECONDS = 1.0
 _FAILURE_SECONDS = 30.0
@@ -20,35 +22,39 @@ _ASKED_TO_STOP = (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP)
 _MOST_DEATHS = 16
 
 
-class Coroner:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
-        self._job = desk.job
+class DeathDetector:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._job = dispatcher.job
         self.oom_counts: collections.deque[tuple[float, float]] = collections.deque(maxlen=64)
 
     def look_into_ends(self) -> None:
         ended = self._job.processes.ended
         self._job.processes.ended = []
         for process in ended:
-            self._desk.start(self._inquest(process))
+            self._dispatcher.start(self._examine(process))
 
-    def _inquest(self, process: Tracked) -> Task[None]:
+    def _examine(self, process: Tracked) -> Task[None]:
         yield  # its last words may still be in the pipe
         if process.role != "other" and process.goodbye is None and process.exit_code != 0:
             trainer = process.loader.trainer if process.loader else None
             if process.exit_code is None and isinstance(trainer, Tracked) and trainer.listener:
-                status = yield from self._desk.ask(trainer, "status", _SETTLE_SECONDS)
-                self._job.note_exit_codes((status or {}).get("codes", {}))
-            while self._desk.recorder.now() < (process.ended or 0) + _SETTLE_SECONDS and not self._desk.closing:
+                status = yield from self._dispatcher.ask(trainer, ReadStatus(), _SETTLE_SECONDS)
+                if isinstance(status, LoopStatus):
+                    self._job.note_exit_codes(status.codes)
+            while (
+                self._dispatcher.recorder.now() < (process.ended or 0) + _SETTLE_SECONDS
+                and not self._dispatcher.closing
+            ):
                 yield
             oom_kills = self._oom_kills_around(process)
             if self._is_unaccounted_helper(process) and not oom_kills > 0:
                 yield from self._await_consequences(process, oom_kills)
             elif self._was_killed(process):
                 self._record(process, oom_kills)
-        self._desk.spool.forget(process.pid)
+        self._dispatcher.spool.forget(process.pid)
         if process is not self._job.processes.root:
-            self._desk.notes.forget(process.pid)
+            self._dispatcher.notes.forget(process.pid)
 
     def _is_unaccounted_helper(self, process: Tracked) -> bool:
         """One that used a loader, and whose exit code nobody passed on. Pools end those all the time."""
@@ -61,7 +67,7 @@ class Coroner:
         """Its end was a death if the job fails soon after."""
         root = self._job.processes.root
         deadline = (process.ended or 0) + _FAILURE_SECONDS
-        while self._desk.recorder.now() < deadline and process.exit_code is None and not self._desk.closing:
+        while self._dispatcher.recorder.now() < deadline and process.exit_code is None and not self._dispatcher.closing:
             yield
         if process.exit_code is not None:
             has_died = self._was_killed(process)
@@ -72,7 +78,7 @@ class Coroner:
         if has_died:
             self._record(process, oom_kills)
         elif process.exit_code is None:
-            self._desk.recorder.gap("exit codes", "A process that had used a loader ended, and how is unknown.")
+            self._dispatcher.recorder.gap("exit codes", "A process that had used a loader ended, and how is unknown.")
 
     def _oom_kills_around(self, process: Tracked) -> float:
         counts = [count for at, count in self.oom_counts if at > (process.ended or 0) - _OOM_LOOKBACK]
@@ -92,11 +98,16 @@ class Coroner:
         return code != 0 and (code not in _ASKED_TO_STOP or (process.fetched > 0 and trainer.goodbye != "finished"))
 
     def _record(self, process: Tracked, oom_kills: float) -> None:
-        dump = procfs.read(os.path.join(self._desk.spool.path, records.traceback_file(process.pid)))
-        frames = parse_dump(dump[dump.rfind(b"Fatal Python error") :]) if b"Fatal Python error" in dump else []
+        dump = procfs.read(os.path.join(self._dispatcher.spool.path, spool.traceback_file(process.pid)))
+        frames = dumps.frames_in(dump[dump.rfind(b"Fatal Python error") :]) if b"Fatal Python error" in dump else []
         if len(self._job.evidence.deaths) < _MOST_DEATHS:
             self._job.evidence.deaths.append(Death(process, process.exit_code, frames, oom_kills))
         indices = list(process.fetch.indices) if process.fetch else []
-        self._desk.recorder.event(
-            "death", process.ended, process=process.key, code=process.exit_code, indices=indices, frames=frames
+        self._dispatcher.recorder.event(
+            "death",
+            process.ended,
+            process=process.key,
+            code=process.exit_code,
+            indices=indices,
+            frames=[as_json(frame) for frame in frames],
         )

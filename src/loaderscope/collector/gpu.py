@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import pynvml
 
 from loaderscope.model.records import GAP, GpuRow
+
+Answer = TypeVar("Answer")
+
+
+class _GpuProcess(Protocol):
+    pid: int
+    usedGpuMemory: int | None
 
 
 class Device(NamedTuple):
     gpu: int
     name: str
     uuid: str
-    handle: Any
+    handle: object
 
 
-def _ask(query: Callable[..., Any], *arguments: Any) -> Any:
+def _ask(query: Callable[..., Answer], *arguments: object) -> Answer | None:
     try:
         return query(*arguments)
     except pynvml.NVMLError:
         return None
 
 
-def _text(query: Callable[..., Any], handle: Any) -> str:
+def _text(query: Callable[..., str | bytes], handle: object) -> str:
     """The old `pynvml` package, which shadows nvidia-ml-py where both are installed, returns bytes."""
     answer = _ask(query, handle) or ""
     return answer.decode(errors="replace") if isinstance(answer, bytes) else str(answer)
@@ -100,7 +107,7 @@ class Gpus:
         # Once the job shows up on some GPUs, the others are somebody else's.
         return [row for row in rows if row.gpu in self._in_use or not self._in_use], by_process
 
-    def _processes(self, device: Device) -> list[Any]:
+    def _processes(self, device: Device) -> list[_GpuProcess]:
         try:
             return list(pynvml.nvmlDeviceGetComputeRunningProcesses(device.handle))
         except pynvml.NVMLError as error:

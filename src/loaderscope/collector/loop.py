@@ -7,13 +7,13 @@ import select
 import signal
 import time
 from pathlib import Path
-from typing import Any
 
 from loaderscope.collector import takeover
-from loaderscope.collector.deaths import Coroner
-from loaderscope.collector.desk import Desk
-from loaderscope.collector.job import Job, Message
-from loaderscope.collector.judge import Judge
+from loaderscope.collector.deaths import DeathDetector
+from loaderscope.collector.decoding import Received
+from loaderscope.collector.diagnoser import Diagnoser
+from loaderscope.collector.dispatcher import Dispatcher
+from loaderscope.collector.job import Job
 from loaderscope.collector.node import Node
 from loaderscope.collector.notes import Progress
 from loaderscope.collector.probes import Probes
@@ -23,6 +23,7 @@ from loaderscope.diagnosis.causes.deaths import CRASHES, how_it_ended
 from loaderscope.linux import identity
 from loaderscope.model import records, words
 from loaderscope.model.records import NodeRow, status_of
+from loaderscope.model.spool import MESSAGE_END_FRAME, Finish
 from loaderscope.store.reader import NodeFolder
 from loaderscope.store.spool import Spool
 
@@ -38,17 +39,17 @@ class Collector:
         self._starter = (starter, identity.start_of(starter))
         self._processes = Processes(recorder, pid)
         self._job = Job(recorder, self._processes)
-        self._desk = Desk(self._job, spool)
+        self._dispatcher = Dispatcher(self._job, spool)
         self._node = Node(self._job, spool.path, limit)
-        self._probes = Probes(self._desk)
-        self._judge = Judge(self._job, self._probes)
-        self._coroner = Coroner(self._desk)
+        self._probes = Probes(self._dispatcher)
+        self._diagnoser = Diagnoser(self._job, self._probes)
+        self._deaths = DeathDetector(self._dispatcher)
         self._outside = None
         if mode == "attach":
             from loaderscope.collector.outside import Outside
 
             self._outside = Outside(self._job)
-        self._finish: Message | None = None
+        self._finish: Finish | None = None
         self._began = self._paced_at = recorder.now()
         self._rounds = 0
         self._asks_nvml = True
@@ -64,8 +65,8 @@ class Collector:
             takeover.restore(self._job, recorded, progress)
             if self._outside is not None:
                 self._outside.resume()
-        for pid, message in self._desk.notes.messages():
-            self._hear(records.MESSAGE_END_FRAME, pid, message)
+        for pid, text in self._dispatcher.notes.messages():
+            self._hear(MESSAGE_END_FRAME, pid, text)
         if code in CRASHES:  # NVML is the only native library in here that is not Python's own
             self._asks_nvml = False
             self._recorder.gap("gpu", "The collector crashed in native code, so its replacement leaves NVML alone.")
@@ -86,10 +87,10 @@ class Collector:
                 next_round = time.monotonic() + interval
                 self._round(interval)
             with self._attempt("replies"):
-                self._desk.work()
+                self._dispatcher.work()
             self._sleep(next_round)
         self._close()
-        if self._finish is not None and "leaving" in self._finish:
+        if self._finish is not None and self._finish.leaving:
             self._await_exit_code()
 
     def _interval(self) -> float:
@@ -100,7 +101,9 @@ class Collector:
         """The pipe is emptied on a timer: waking for each frame would cost the job a context switch per batch."""
         root = self._processes.root
         is_filling = self._spool.last_read > self._spool.capacity // 32
-        pause = 0.01 if is_filling or root.ended else 0.05 if self._desk.awaited else 0.25
+        pause = 0.05 if self._dispatcher.awaited else 0.25
+        if is_filling or root.ended:
+            pause = 0.01
         ready = select.select(
             [] if root.pidfd is None else [root.pidfd], [], [], max(0, min(pause, until - time.monotonic()))
         )
@@ -114,26 +117,36 @@ class Collector:
         if self._spool.was_full:
             self._job.note_dropped()
 
-    def _hear(self, kind: int, pid: int, body: Any) -> None:
+    def _hear(self, kind: int, pid: int, body: bytes) -> None:
         try:
-            if kind == records.MESSAGE_END_FRAME:
-                self._desk.notes.keep(pid, body)
-                if body["kind"] == "finish":
-                    self._finish = body
-                    return
-            self._job.take(kind, pid, body)
+            if kind == MESSAGE_END_FRAME:
+                self._hear_text(pid, body)
+            else:
+                self._job.take_frame(kind, pid, body)
         except Exception as error:  # noqa: BLE001 - `attempt`, without its cost for each batch
             self._recorder.failed("messages", error)
 
+    def _hear_text(self, pid: int, text: bytes) -> None:
+        received = Received.parse(text)
+        if received.heading.ticket is not None:
+            self._dispatcher.take_reply(received)
+            return
+        message = received.message()
+        self._dispatcher.notes.keep(pid, received.heading.at, message)
+        if isinstance(message, Finish):
+            self._finish = message
+        else:
+            self._job.take_message(pid, received.heading.at, message)
+
     def _is_over(self) -> bool:
         root = self._processes.root
-        if self._finish is not None and self._finish["code"] is None:
-            if "leaving" not in self._finish or not self._has_trainers():
+        if self._finish is not None and self._finish.code is None:
+            if not self._finish.leaving or not self._has_trainers():
                 return True
             self._finish = None
             self._linger()
         if self._finish is not None:
-            root.exit_code = self._finish["code"]
+            root.exit_code = self._finish.code
             self._processes.count(root)
         if self._mode == "attach" and (identity.start_of(self._starter[0]) or -1) != self._starter[1]:
             return True
@@ -174,16 +187,16 @@ class Collector:
         row = NodeRow(self._recorder.now())
         with self._attempt("total"):
             row = self._node.sample()
-        self._coroner.oom_counts.append((row.time, row.oom_kills))
-        self._coroner.look_into_ends()
+        self._deaths.oom_counts.append((row.time, row.oom_kills))
+        self._deaths.look_into_ends()
         if row.time >= self._paced_at + 0.9:
             self._close_second()
         with self._attempt("probes"):
             self._probes.routine()
         with self._attempt("findings"):
-            self._judge.consider()
+            self._diagnoser.consider()
         with self._attempt("total"):
-            self._node.record(row, self._judge.forecast)
+            self._node.record(row, self._diagnoser.forecast)
         self._recorder.flush()
         self._note_progress()
         if self._asks_nvml:
@@ -198,7 +211,7 @@ class Collector:
             peak_total=self._node.peak_total,
             fetched={str(each.key): each.fetched for each in self._processes.live.values() if each.fetched},
         )
-        self._desk.notes.keep_progress(progress)
+        self._dispatcher.notes.keep_progress(progress)
 
     def _close_second(self, *, last: bool = False) -> None:
         self._paced_at = self._recorder.now()
@@ -212,18 +225,18 @@ class Collector:
             self._processes.count(process)
         self._listen()
         with self._attempt("total"):
-            self._coroner.oom_counts.append((self._recorder.now(), self._node.oom_kills()))
-        self._coroner.look_into_ends()
-        self._desk.closing = True
+            self._deaths.oom_counts.append((self._recorder.now(), self._node.oom_kills()))
+        self._deaths.look_into_ends()
+        self._dispatcher.closing = True
         for _ in range(100):
-            self._desk.work()
-            if not self._desk.is_busy:
+            self._dispatcher.work()
+            if not self._dispatcher.is_busy:
                 break
         for loader in self._job.evidence.loaders:
             loader.active = False
         self._close_second(last=True)
         with self._attempt("findings"):
-            self._judge.consider(last=True)
+            self._diagnoser.consider(last=True)
         self._record_end()
 
     def _record_end(self) -> None:
@@ -233,11 +246,11 @@ class Collector:
 
     def _status(self) -> str:
         root = self._processes.root
-        goodbye = (self._finish or {}).get("leaving", root.goodbye)
+        goodbye = self._finish.leaving if self._finish and self._finish.leaving else root.goodbye
         if root.ended is None:
             return "failed" if goodbye == "failed" else "finished"  # it is leaving, or runs on unrecorded
         if self._mode == "watch" and goodbye and root.exit_code in (-signal.SIGTERM, -signal.SIGKILL):
-            return str(goodbye)  # it was already exiting; Jupyter does this to a kernel that is slow to unload
+            return goodbye  # it was already exiting; Jupyter does this to a kernel that is slow to unload
         if root.exit_code is not None:
             return status_of(root.exit_code)
         return goodbye or "lost"

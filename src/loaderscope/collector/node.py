@@ -61,9 +61,18 @@ class Node:
         resident = [process.counters.rss for process in processes.live.values() if process.counters]
         outside = usage.used - total
         row = NodeRow(
-            *(now, total, sum(filter(math.isfinite, resident)) or GAP, self._shared, usage.cache, self._limit.bytes),
-            *(0 if outside < 0 else outside, shm_used, shm_size, usage.oom_kills, self._cores, diluted),
-            *(GAP, GAP, GAP),
+            time=now,
+            total=total,
+            summed_rss=sum(filter(math.isfinite, resident)) or GAP,
+            shared=self._shared,
+            cache=usage.cache,
+            limit=self._limit.bytes,
+            outside=0 if outside < 0 else outside,
+            shm_used=shm_used,
+            shm_size=shm_size,
+            oom_kills=usage.oom_kills,
+            cores=self._cores,
+            diluted=diluted,
         )
         if total > (self.peak_total or 0):
             self.peak_total = total
@@ -99,7 +108,7 @@ class Node:
         mapped = {pid: each.counters.mapped_shared for pid, each in processes.live.items() if each.counters}
         sign = (shm_used, sum(mapped.values()))
         unchanged = sign == self._shared_sign and now < self._shared_at + _SHARED_SECONDS
-        if not processes.has_proc or unchanged or not self._shared_budget.allows():
+        if unchanged or not self._shared_budget.allows():
             return
         self._shared = GAP
         with self._shared_budget.spending():

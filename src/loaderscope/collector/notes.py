@@ -6,11 +6,21 @@ import collections
 import contextlib
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from loaderscope.model import spool
 from loaderscope.store import files
 
-_SAID_ONCE = ("hello", "listening", "loader", "census", "goodbye", "off", "snapshot", "finish")
+_SAID_ONCE = (
+    spool.Hello,
+    spool.Listening,
+    spool.LoaderSeen,
+    spool.CensusTaken,
+    spool.Goodbye,
+    spool.HookOff,
+    spool.Snapshot,
+    spool.Finish,
+)
 """The messages that nobody would repeat."""
 _PREFIX = "note-"
 _PROGRESS = "progress.json"
@@ -27,37 +37,43 @@ class Progress(NamedTuple):
     """By the key of a live process."""
 
 
+class _Note(NamedTuple):
+    at: float
+    pid: int
+    text: str
+
+
 class Notes:
     """A spool that is full or gone takes none, and then a replacement knows less."""
 
-    def __init__(self, spool: str) -> None:
-        self._folder = Path(spool)
+    def __init__(self, folder: str) -> None:
+        self._folder = Path(folder)
         self._about_processes: dict[int, set[str]] = collections.defaultdict(set)
         self._about_loaders: dict[str, int] = {}
 
-    def keep(self, pid: int, message: dict[str, Any]) -> None:
-        if message["kind"] not in _SAID_ONCE:
+    def keep(self, pid: int, at: float, message: spool.Message) -> None:
+        if not isinstance(message, _SAID_ONCE):
             return
-        name = f"{_PREFIX}{pid}-{message['kind']}"
-        if message["kind"] in ("loader", "census"):
-            name += f"-{message['loader']:d}"
+        name = f"{_PREFIX}{pid}-{spool.kind_of(type(message))}"
+        if isinstance(message, spool.LoaderSeen | spool.CensusTaken):
+            name += f"-{message.loader}"
             self._about_loaders[name] = pid
             if len(self._about_loaders) > _MOST_ABOUT_LOADERS:
                 self._drop(next(iter(self._about_loaders)))
         else:
             self._about_processes[pid].add(name)
-        self._write(name, {"pid": pid, "message": message})
+        self._write(name, _Note(at, pid, spool.encode(message, at).decode())._asdict())
 
     def forget(self, pid: int) -> None:
         about_loaders = [name for name, owner in self._about_loaders.items() if owner == pid]
         for name in (*self._about_processes.pop(pid, ()), *about_loaders):
             self._drop(name)
 
-    def messages(self) -> list[tuple[int, dict[str, Any]]]:
+    def messages(self) -> list[tuple[int, bytes]]:
         """Each with its sender, in the order of sending."""
         names = [name for name in files.entries(self._folder, folders=False) if name.startswith(_PREFIX)]
-        notes = filter(None, (files.read_object(self._folder, name) for name in names))
-        return [(note["pid"], note["message"]) for note in sorted(notes, key=lambda note: note["message"]["at"])]
+        notes = [_Note(**stored) for name in names if (stored := files.read_object(self._folder, name))]
+        return [(note.pid, note.text.encode()) for note in sorted(notes)]
 
     def keep_progress(self, progress: Progress) -> None:
         self._write(_PROGRESS, progress._asdict())
@@ -66,7 +82,7 @@ class Notes:
         stored = files.read_object(self._folder, _PROGRESS)
         return Progress(**stored) if stored else None
 
-    def _write(self, name: str, value: dict[str, Any]) -> None:
+    def _write(self, name: str, value: dict[str, object]) -> None:
         with contextlib.suppress(OSError):
             files.write_object(self._folder / name, value)
 

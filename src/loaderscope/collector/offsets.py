@@ -61,8 +61,8 @@ class Offsets:
     def _inherited(self, worker: int) -> dict[int, str]:
         trainer = self._loader.trainer.pid
         theirs = procfs.open_paths(worker)
-        census = self._loader.census or {"files": {}, "numbers": {}}
-        named = census["files"] | census["numbers"]
+        census = self._loader.census
+        named = census.files | census.numbers if census else {}
         found = {}
         for descriptor, path in procfs.open_paths(trainer).items():
             if theirs.get(descriptor) == path and path.startswith("/") and not path.startswith(("/proc", "/sys")):
@@ -70,9 +70,9 @@ class Offsets:
                 place = procfs.position(trainer, descriptor)
                 if status and place and stat.S_ISREG(status.st_mode) and descriptor > 2:
                     is_read = place[1] & os.O_ACCMODE == os.O_RDONLY and not shared_memory.is_shared_memory(path)
-                    if is_read or (str(descriptor) in named and place[1] & os.O_ACCMODE != os.O_WRONLY):
+                    if is_read or (descriptor in named and place[1] & os.O_ACCMODE != os.O_WRONLY):
                         found[descriptor] = path
-        return dict(sorted(found.items(), key=lambda item: str(item[0]) not in named)[:_MOST_FILES])
+        return dict(sorted(found.items(), key=lambda item: item[0] not in named)[:_MOST_FILES])
 
     def _still_shared(self, worker: int, descriptor: int, path: str) -> bool:
         """Not when the worker has opened the file for itself."""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, field
-from typing import Any
 
 from loaderscope.collector.job import Job
 from loaderscope.collector.processes import Tracked
 from loaderscope.diagnosis.evidence import Series
 from loaderscope.linux import identity, traits
 from loaderscope.model import words
+from loaderscope.model.spool import LoaderSettings
 
 NEEDS_THE_HOOK = (
     "Batch times, hangs, duplicate samples, the names of containers, flamegraphs and trials need the hook. "
@@ -20,13 +20,10 @@ _SEMAPHORES_OF_A_LOADER = 8
 """Its result queue has three and its shutdown event five. Each further worker adds only the three of its own queue."""
 _YOUNG_SECONDS = 60.0
 _SLOW_PAUSE = 10.0
-_UNSEEN: dict[str, Any] = dict.fromkeys(("created_at", "framework", "batch_size", "prefetch_factor"))
-_UNSEEN |= dict.fromkeys(("iterable", "persistent_workers", "pin_memory", "shuffled"))
-_UNSEEN |= {"dataset": words.UNKNOWN, "type": "DataLoader"}
 
 
 @dataclass(eq=False)
-class Crew:
+class WorkerGroup:
     """The workers that one iterator started."""
 
     local: int
@@ -40,8 +37,8 @@ class Outside:
         self._job = job
         self._processes = job.processes
         self._recorder = job.recorder
-        self._crews: dict[Tracked, list[Crew]] = {}
-        """For each trainer, the last crew of each of its loaders, the newest last."""
+        self._groups: dict[Tracked, list[WorkerGroup]] = {}
+        """For each trainer, the last group of each of its loaders, the newest last."""
         self._due: dict[Tracked, float] = {}
         self._recorder.gap("batches", f"The job was attached from outside. {NEEDS_THE_HOOK}")
 
@@ -50,28 +47,28 @@ class Outside:
         for loader in self._job.evidence.loaders:
             workers = [each for each in self._processes.live.values() if each.loader is loader]
             semaphores = {name for worker in workers for name in traits.semaphores(worker.pid)}
-            crew = Crew(loader.settings["local"], loader.settings["start_method"], workers, semaphores)
-            self._crews.setdefault(self._processes.get(loader.trainer.pid), []).append(crew)
+            group = WorkerGroup(loader.settings["local"], loader.settings["start_method"], workers, semaphores)
+            self._groups.setdefault(self._processes.get(loader.trainer.pid), []).append(group)
 
     def look(self) -> None:
         now = self._recorder.now()
-        self._crews = {trainer: crews for trainer, crews in self._crews.items() if trainer.ended is None}
+        self._groups = {trainer: groups for trainer, groups in self._groups.items() if trainer.ended is None}
         self._due = {each: self._due.get(each, 0) for each in self._processes.live.values() if each.role == "other"}
         unknown = sorted((each for each, due in self._due.items() if due <= now), key=_age)
         for process in unknown:
             self._due[process] = now + _SLOW_PAUSE * (now > process.started + _YOUNG_SECONDS)
-        changed: dict[Crew, Tracked] = {}
+        changed: dict[WorkerGroup, Tracked] = {}
         for process in (each for each in unknown if traits.is_worker(each.pid)):
             trainer = self._processes.live.get(traits.trainer_of(process.pid))
-            if trainer is not None and trainer.role != "worker" and (crew := self._join(process, trainer)):
-                changed[crew] = trainer
-        for crew, trainer in changed.items():
-            self._announce(trainer, crew)
+            if trainer is not None and trainer.role != "worker" and (group := self._join(process, trainer)):
+                changed[group] = trainer
+        for group, trainer in changed.items():
+            self._announce(trainer, group)
         for process in unknown:
             if process.role == "other" and self._trains_alone(process):
                 self._add_trainer(process)
 
-    def _join(self, worker: Tracked, trainer: Tracked) -> Crew | None:
+    def _join(self, worker: Tracked, trainer: Tracked) -> WorkerGroup | None:
         semaphores = traits.semaphores(worker.pid)
         method = traits.start_method(worker.pid)
         if not self._processes.count(worker):
@@ -79,28 +76,34 @@ class Outside:
         if trainer.role != "trainer":
             self._add_trainer(trainer)
         # Importing and building the dataset came before. To the rules, that would look like a leak.
-        if trainer not in self._crews:
+        if trainer not in self._groups:
             trainer.rows = Series()
         if method != "fork":
             worker.rows = Series()
-        crews = self._crews.setdefault(trainer, [])
-        working = [crew for crew in crews if any(map(self._processes.count, crew.workers))]
-        alike = (crew for crew in reversed(working) if crew.method == method)
-        crew = next((crew for crew in alike if len(semaphores - crew.semaphores) < _SEMAPHORES_OF_A_LOADER), None)
-        if crew is None:
+        groups = self._groups.setdefault(trainer, [])
+        working = [group for group in groups if any(map(self._processes.count, group.workers))]
+        alike = (group for group in reversed(working) if group.method == method)
+        group = next((group for group in alike if len(semaphores - group.semaphores) < _SEMAPHORES_OF_A_LOADER), None)
+        if group is None:
             # Loaders that take turns cannot be told apart from one that starts a new epoch.
-            idle = next((crew for crew in crews if crew not in working and crew.method == method), None)
-            crew = Crew(idle.local if idle else len(crews), method)
-            crews[:] = [*(each for each in crews if each is not idle), crew]
-        crew.workers.append(worker)
-        crew.semaphores |= semaphores
-        return crew
+            idle = next((group for group in groups if group not in working and group.method == method), None)
+            group = WorkerGroup(idle.local if idle else len(groups), method)
+            groups[:] = [*(each for each in groups if each is not idle), group]
+        group.workers.append(worker)
+        group.semaphores |= semaphores
+        return group
 
-    def _announce(self, trainer: Tracked, crew: Crew) -> None:
+    def _announce(self, trainer: Tracked, group: WorkerGroup) -> None:
         """torch starts its workers in the order of their numbers."""
-        seen = {"num_workers": len(crew.workers), "start_method": crew.method, "rank": trainer.rank}
-        loader = self._job.add_loader(trainer, crew.local, _UNSEEN | seen, self._recorder.now())
-        for number, worker in enumerate(sorted(crew.workers, key=_age)):
+        seen = LoaderSettings(
+            dataset=words.UNKNOWN,
+            type="DataLoader",
+            num_workers=len(group.workers),
+            start_method=group.method,
+            rank=trainer.rank or 0,
+        )
+        loader = self._job.add_loader(trainer, group.local, seen, self._recorder.now())
+        for number, worker in enumerate(sorted(group.workers, key=_age)):
             if worker.ended is None and (worker.loader, worker.worker) != (loader, number):
                 self._job.add_worker(worker, loader, number)
 

@@ -10,6 +10,7 @@ from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis.evidence import Loader
 from loaderscope.model import records
 from loaderscope.model.records import GAP, BatchRow, Histogram, PaceRow
+from loaderscope.model.spool import BATCH_HOLD_SECONDS, Batch, FetchEnd
 
 _MOST_UNCLAIMED = 4096
 
@@ -18,7 +19,7 @@ class Pace:
     def __init__(self, loader: Loader, recorder: Recorder) -> None:
         self.loader = loader
         self._recorder = recorder
-        self._finished: dict[int, collections.deque[tuple[float, float, float]]] = {}
+        self._finished: dict[int, collections.deque[FetchEnd]] = {}
         self._batches: list[BatchRow] = []
         self._since = recorder.now()
         self._waits = Histogram()
@@ -38,25 +39,37 @@ class Pace:
         if not self._batches:
             self._since = at
 
-    def fetched(self, worker: int, at: float, fetch: float, collate: float, *, restarted: bool) -> None:
+    def fetched(self, worker: int, end: FetchEnd, *, restarted: bool) -> None:
         """`restarted` marks a persistent worker's first fetch of an epoch: what it made before was thrown away."""
         if restarted or worker not in self._finished:
             self._finished[worker] = collections.deque(maxlen=_MOST_UNCLAIMED)
-        if not math.isnan(fetch):
-            self._finished[worker].append((at, fetch, collate))
+        if not math.isnan(end.fetch):
+            self._finished[worker].append(end)
 
-    def batch(self, worker: int, asked: float, wait: float, step: float, fetch: float, collate: float) -> None:
+    def batch(self, batch: Batch) -> None:
         ready = -1 if self.loader.settings["num_workers"] else 0
+        worker = batch.worker
         if not self._finished.get(worker):
-            waiting = [(finished[0][0], number) for number, finished in self._finished.items() if finished]
+            waiting = [(finished[0].at, number) for number, finished in self._finished.items() if finished]
             worker = min(waiting)[1] if waiting else -1
+        made: Batch | FetchEnd = batch
         if worker >= 0:
-            finished_at, fetch, collate = self._finished[worker].popleft()
-            ready = int(finished_at <= asked)
-        row = BatchRow(asked + wait, self.loader.key, worker, ready, math.isnan(step), wait, step, fetch, collate)
+            made = self._finished[worker].popleft()
+            ready = int(made.at <= batch.asked)
+        row = BatchRow(
+            time=self._recorder.epoch + batch.asked + batch.wait,
+            loader=self.loader.key,
+            worker=worker,
+            ready=ready,
+            first=math.isnan(batch.step),
+            wait=batch.wait,
+            step=batch.step,
+            fetch=made.fetch,
+            collate=made.collate,
+        )
         self._recorder.add(records.BATCH, row)
         self._batches.append(row)
-        self._waits.add(wait)
+        self._waits.add(batch.wait)
         self.loader.received += 1
 
     def close_second(self, now: float) -> None:
@@ -64,7 +77,7 @@ class Pace:
         batches = self._batches
         self._batches = []
         # The hook of a fast loop may hold newer batches, so what is known ends with the last one heard of.
-        until = batches[-1].time if batches and now - batches[-1].time < 2 * records.BATCH_HOLD_SECONDS else now
+        until = batches[-1].time if batches and now - batches[-1].time < 2 * BATCH_HOLD_SECONDS else now
         if batches or self.loader.active:
             row = self._summary(batches, now, until)
             self._recorder.add(records.PACE, row)
@@ -74,7 +87,8 @@ class Pace:
                 firsts = (batch.wait for batch in batches if batch.first)
                 self.loader.slowest_first_wait = max([self.loader.slowest_first_wait, *firsts])
         self._since = until
-        self.loader.queued = sum(at <= until for finished in self._finished.values() for at, _, _ in finished)
+        epoch = self._recorder.epoch
+        self.loader.queued = sum(epoch + end.at <= until for ends in self._finished.values() for end in ends)
         if self.loader.queued > self.loader.most_queued:
             self.loader.most_queued = self.loader.queued
             self.loader.queue_grew_at = now
@@ -85,12 +99,22 @@ class Pace:
         unready = [batch.wait for batch in batches if batch.ready == 0 and not batch.first]
         timed = [batch for batch in batches if not math.isnan(batch.fetch)]
         return PaceRow(
-            *(now, self.loader.key, max(until - self._since, 1e-3), len(batches), len(unready)),
-            *(self._waited(waits, now), sum(unready), sum(steps)),
-            sum(batch.fetch for batch in timed) / len(timed) if timed else GAP,
-            sum(batch.collate for batch in timed) / len(timed) if timed else GAP,
-            *_percentiles(waits),
-            *_percentiles(steps),
+            time=now,
+            loader=self.loader.key,
+            seconds=max(until - self._since, 1e-3),
+            batches=len(batches),
+            unready=len(unready),
+            waited=self._waited(waits, now),
+            starved=sum(unready),
+            stepped=sum(steps),
+            fetch=sum(batch.fetch for batch in timed) / len(timed) if timed else GAP,
+            collate=sum(batch.collate for batch in timed) / len(timed) if timed else GAP,
+            wait_p50=_percentile(waits, 0.5),
+            wait_p95=_percentile(waits, 0.95),
+            wait_p99=_percentile(waits, 0.99),
+            step_p50=_percentile(steps, 0.5),
+            step_p95=_percentile(steps, 0.95),
+            step_p99=_percentile(steps, 0.99),
         )
 
     def _waited(self, waits: list[float], now: float) -> float:
@@ -107,5 +131,5 @@ class Pace:
             self._recorder.event("waits", loader=self.loader.key, bins=sorted(self._waits.bins.items()))
 
 
-def _percentiles(ordered: list[float]) -> list[float]:
-    return [ordered[math.ceil(share * len(ordered)) - 1] if ordered else GAP for share in (0.5, 0.95, 0.99)]
+def _percentile(ordered: list[float], share: float) -> float:
+    return ordered[math.ceil(share * len(ordered)) - 1] if ordered else GAP

@@ -16,6 +16,7 @@ from loaderscope.linux import identity, procfs
 from loaderscope.linux.procfs import Counters, Detail, Gone
 from loaderscope.model import records
 from loaderscope.model.records import GAP, ProcessRow
+from loaderscope.model.spool import Listening
 from loaderscope.store.reader import ProcessInfo
 
 _SAMPLES_PER_SECOND = 16
@@ -37,8 +38,7 @@ class Tracked(Member):
     gpu_memory: float = GAP
     pidfd: int | None = None
     executable: str | None = None
-    listener: tuple[int | None, int] | None = None
-    """The signal that dumps its stacks, and the helper thread to aim it at."""
+    listener: Listening | None = None
     heard: float = 0
     goodbye: str | None = None
     exit_code: int | None = None
@@ -47,31 +47,24 @@ class Tracked(Member):
 class Processes:
     def __init__(self, recorder: Recorder, root: int) -> None:
         self._recorder = recorder
-        self.has_proc = procfs.available()
-        if self.has_proc:
-            self._counters = procfs.counters
-            self._children = procfs.children
-        else:
-            from loaderscope.linux import portable
-
-            self._counters = portable.counters
-            self._children = portable.children
-            recorder.gap("memory detail", "This system has no /proc, so only RSS is known, and no total.")
         self.live: dict[int, Tracked] = {}
         self.ended: list[Tracked] = []
         """Those whose end the loop has yet to look into."""
         self.recent: collections.OrderedDict[int, Tracked] = collections.OrderedDict()
         """The last ones to end, since their messages can arrive late."""
         self.snapshots: set[int] = set()
-        self._strangers: set[int] = {os.getpid()}
+        self._not_in_job: set[int] = {os.getpid()}
         self._keys = itertools.count()
         self._details = Budget(share=0.004, burst=2.0)
         self._changed_at = 0.0
         self.root = self.get(root)
 
+    def find(self, pid: int) -> Tracked | None:
+        return self.live.get(pid) or self.recent.get(pid)
+
     def get(self, pid: int, at: float | None = None, *, fresh: bool = False) -> Tracked:
         """The process with this pid, added if it is new. With `fresh`, an ended one from before `at` is another."""
-        known = self.live.get(pid) or self.recent.get(pid)
+        known = self.find(pid)
         if known is not None and not (fresh and known.ended is not None and known.ended < (at or 0)):
             return known
         process = Tracked(next(self._keys), pid, at or self._recorder.now())
@@ -119,8 +112,8 @@ class Processes:
         parents = [pid for pid, process in self.live.items() if below_workers or process.role != "worker"]
         while parents and len(self.live) < _MOST_PROCESSES:
             with self._recorder.attempt("processes"):
-                for pid in self._children(parents.pop()):
-                    if pid not in self.live and pid not in self._strangers and pid not in self.snapshots:
+                for pid in procfs.children(parents.pop()):
+                    if pid not in self.live and pid not in self._not_in_job and pid not in self.snapshots:
                         self._adopt(pid, parents)
 
     def _adopt(self, pid: int, parents: list[int]) -> None:
@@ -128,10 +121,10 @@ class Processes:
             self.snapshots.add(pid)  # seen before its message came
             return
         if records.OURS_VARIABLE in procfs.environment(pid).keys() - procfs.environment(self.root.pid).keys():
-            self._strangers.add(pid)
+            self._not_in_job.add(pid)
             return
         with contextlib.suppress(Gone):
-            self._counters(pid)
+            procfs.counters(pid)
             self.get(pid, self._recorder.now(), fresh=True)
             parents.append(pid)
 
@@ -143,7 +136,7 @@ class Processes:
         unread = sum(process.counters is None for process in waiting)
         due = [each for each in waiting[: unread + math.ceil(len(waiting) * interval / period)] if self.count(each)]
         for process in self._detail_order(due, now):
-            if self.has_proc and self._details.allows():
+            if self._details.allows():
                 with self._details.spending(), self._recorder.attempt("processes"):
                     self._read_detail(process)
         for process in due:
@@ -185,7 +178,7 @@ class Processes:
         if process.ended is not None:
             return False
         try:
-            counters = self._counters(process.pid)
+            counters = procfs.counters(process.pid)
             if before is not None and counters.start != before.start:
                 raise Gone
         except Gone as gone:
@@ -222,21 +215,35 @@ class Processes:
         assert counters is not None
         vitals = process.vitals.items[-1] if process.vitals.items else Vitals(now, GAP)
         return ProcessRow(
-            *(now, process.key, counters.rss, counters.anonymous, counters.cache),
-            *(detail.private, detail.anonymous - detail.private, detail.pss, detail.pss_anonymous),
-            max(0, now - process.detail_at) if process.detail else GAP,
-            *(process.cpu, counters.disk_read, counters.all_read, counters.descriptors, counters.threads),
-            *(vitals.malloc_used, vitals.malloc_free, vitals.arrow_pool, process.gpu_memory),
-            process.fetched if process.hooked else GAP,
-            max(0, now - fetch.since) if fetch else GAP,
-            fetch.indices[0] if fetch and fetch.indices else GAP,
+            time=now,
+            process=process.key,
+            rss=counters.rss,
+            anonymous=counters.anonymous,
+            cache=counters.cache,
+            private=detail.private,
+            inherited=detail.anonymous - detail.private,
+            pss=detail.pss,
+            pss_anonymous=detail.pss_anonymous,
+            memory_age=max(0, now - process.detail_at) if process.detail else GAP,
+            cpu=process.cpu,
+            disk_read=counters.disk_read,
+            all_read=counters.all_read,
+            descriptors=counters.descriptors,
+            threads=counters.threads,
+            malloc_used=vitals.malloc_used,
+            malloc_free=vitals.malloc_free,
+            arrow_pool=vitals.arrow_pool,
+            gpu_memory=process.gpu_memory,
+            fetched=process.fetched if process.hooked else GAP,
+            fetch_age=max(0, now - fetch.since) if fetch else GAP,
+            fetch_index=fetch.indices[0] if fetch and fetch.indices else GAP,
         )
 
     def is_diluted(self) -> bool:
         """While a snapshot of the trainer lives, it takes a share of the job's PSS."""
         for pid in list(self.snapshots):
             try:
-                self._counters(pid)
+                procfs.counters(pid)
             except Gone:
                 self.snapshots.discard(pid)
                 self._changed_at = self._recorder.now()

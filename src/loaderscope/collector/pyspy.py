@@ -9,18 +9,18 @@ import re
 import shutil
 import subprocess
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from loaderscope.census.inspection import is_user_file
 from loaderscope.linux import memory_file, procfs
 from loaderscope.model import words
+from loaderscope.model.probes import Frame
 from loaderscope.store import quotations
 
 if TYPE_CHECKING:
-    from loaderscope.collector.desk import Desk, Task
+    from loaderscope.collector.dispatcher import Dispatcher, Task
     from loaderscope.collector.processes import Tracked
 
-Frames = list[dict[str, Any]]
 NOT_INSTALLED = "Without the hook this needs py-spy. Run `pip install py-spy`."
 FORBIDDEN = "py-spy needs ptrace, which is not allowed here. `loaderscope doctor` says how to get it."
 PATIENCE = 10.0
@@ -48,18 +48,18 @@ def gist(dump: str) -> str:
     return words.printable(dump.strip().partition("\n")[0][:200])
 
 
-def stack_of(desk: Desk, process: Tracked) -> Task[tuple[Frames, str | None]]:
+def stack_of(dispatcher: Dispatcher, process: Tracked) -> Task[tuple[list[Frame], str | None]]:
     """Its frames, innermost first, or none and the reason."""
     found = program()
-    deadline = desk.recorder.now() + PATIENCE
+    deadline = dispatcher.recorder.now() + PATIENCE
     if found is None:
         return [], NOT_INSTALLED
     why = ""
     for _ in range(_TRIES):  # a running process can change its frames under the reader
-        if not desk.job.processes.count(process):
+        if not dispatcher.job.processes.count(process):
             return [], "It has ended."
         try:
-            dump = yield from _output_of(command_for(found, process.pid), desk, deadline)
+            dump = yield from _output_of(command_for(found, process.pid), dispatcher, deadline)
         except OSError as error:
             return [], f"py-spy could not be started: {error.strerror}."
         if dump is None:
@@ -72,11 +72,11 @@ def stack_of(desk: Desk, process: Tracked) -> Task[tuple[Frames, str | None]]:
     return [], f"py-spy could not read it ({why})."
 
 
-def _output_of(command: list[str], desk: Desk, deadline: float) -> Task[str | None]:
+def _output_of(command: list[str], dispatcher: Dispatcher, deadline: float) -> Task[str | None]:
     """None when time ran out. The output goes to memory, so that neither side waits on a pipe."""
 
     def in_time() -> bool:
-        return desk.recorder.now() < deadline and not desk.closing
+        return dispatcher.recorder.now() < deadline and not dispatcher.closing
 
     while len(_running) >= _MOST_AT_ONCE and in_time():
         yield
@@ -95,7 +95,7 @@ def _output_of(command: list[str], desk: Desk, deadline: float) -> Task[str | No
             reader.kill()  # subprocess collects it later; waiting here could block the collector
 
 
-def frames_in(dump: str) -> Frames:
+def frames_in(dump: str) -> list[Frame]:
     """Those of the thread that loads batches, or else of the main thread."""
     try:
         threads = json.loads(dump[dump.index("[") :])
@@ -113,9 +113,9 @@ def frames_in(dump: str) -> Frames:
     return frames
 
 
-def _frame(function: str, file: str, line: int) -> dict[str, Any]:
+def _frame(function: str, file: str, line: int) -> Frame:
     user = is_user_file(file) and not _STANDARD_LIBRARY.search(file)  # the job may run on another Python than ours
     readable = user and os.path.isabs(file) and os.path.isfile(file)
     source = quotations.source_line(linecache.getlines(file), line) if readable else ""
     function, file, source = map(words.printable, (function, quotations.mask_urls(file), source))
-    return {"function": function, "file": file, "line": line or None, "user": user, "source": source}
+    return Frame(function=function, file=file, line=line or None, user=user, source=source)

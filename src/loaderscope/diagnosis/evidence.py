@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 from loaderscope.diagnosis.finding import Finding
+from loaderscope.model.actions import Census
+from loaderscope.model.probes import CopiedPages, Doubts, Frame, OpenFiles, Pools, Profile, Stack, ThreadLoads
 from loaderscope.model.records import GAP, Event, NodeRow, PaceRow, ProcessRow
 
 Item = TypeVar("Item")
+ProbeName = Literal["census", "doubts", "files", "pagemap", "pools", "profile", "stack", "threads"]
 RECENT_SECONDS = 600
 PROVING_MOVES = 3
 
@@ -42,12 +46,33 @@ class Vitals(NamedTuple):
     python_blocks: float = GAP
 
 
-class Result(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Result(Generic[Item]):
     """What a probe found, and the process's last row when it did."""
 
     time: float
     row: ProcessRow
-    found: dict[str, Any]
+    found: Item
+
+
+@dataclass
+class Results:
+    """The latest of each probe, under the probe's name."""
+
+    census: Result[Census] | None = None
+    doubts: Result[Doubts] | None = None
+    files: Result[OpenFiles] | None = None
+    pagemap: Result[CopiedPages] | None = None
+    pools: Result[Pools] | None = None
+    profile: Result[Profile] | None = None
+    stack: Result[Stack] | None = None
+    threads: Result[ThreadLoads] | None = None
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+    def has(self, probe: ProbeName) -> bool:
+        return getattr(self, probe) is not None
 
 
 class Fetch(NamedTuple):
@@ -78,8 +103,8 @@ class Member:
     recent: collections.deque[ProcessRow] = field(default_factory=lambda: collections.deque(maxlen=30))
     """The last minutes, of which `rows` holds next to nothing once the job has run for days."""
     vitals: Series[Vitals] = field(default_factory=lambda: Series(32))
-    first_results: dict[str, Result] = field(default_factory=dict)
-    results: dict[str, Result] = field(default_factory=dict)
+    results: Results = field(default_factory=Results)
+    first_census: Result[Census] | None = None
     descriptor_limit: float = GAP
     started_cuda: bool = False
 
@@ -107,12 +132,13 @@ class Member:
         if not self.recent or row.time >= self.recent[-1].time + RECENT_SECONDS / 30:
             self.recent.append(row)
 
-    def found(self, probe: str) -> dict[str, Any] | None:
-        return self.results[probe].found if probe in self.results else None
+    def found(self, probe: Literal["doubts"]) -> dict[str, dict[str, str | None]] | None:
+        result = self.results.doubts
+        return {str(loader): doubts for loader, doubts in result.found.by_loader.items()} if result else None
 
-    def record(self, probe: str, time: float, found: dict[str, Any]) -> None:
-        self.results[probe] = Result(time, self.last, found)
-        self.first_results.setdefault(probe, self.results[probe])
+    def record_census(self, time: float, census: Census) -> None:
+        self.results.census = Result(time, self.last, census)
+        self.first_census = self.first_census or self.results.census
 
 
 @dataclass
@@ -147,7 +173,7 @@ class Loader:
     rank: int
     trainer: Member
     settings: Event
-    census: dict[str, Any] | None = None
+    census: Census | None = None
     """Taken in the trainer before the workers started."""
     workers: list[Member] = field(default_factory=list)
     """The live workers, and for each worker number the last one that ended."""
@@ -192,7 +218,7 @@ class Death(NamedTuple):
     member: Member
     code: int | None
     """As `subprocess` gives it: a signal is negative."""
-    frames: list[dict[str, Any]]
+    frames: list[Frame]
     oom_kills: float
     """How far the kernel's counter moved around that time."""
 
@@ -209,9 +235,9 @@ class Evidence:
     scheduler: str | None = None
     gpu_utilisation: collections.deque[float] = field(default_factory=lambda: collections.deque(maxlen=20))
     deaths: list[Death] = field(default_factory=list)
-    standing: dict[Any, Finding] = field(default_factory=dict)
+    standing: dict[Hashable, Finding] = field(default_factory=dict)
     """The findings so far, by subject."""
-    critical_at: dict[Any, float] = field(default_factory=dict)
+    critical_at: dict[Hashable, float] = field(default_factory=dict)
     """When a rule last called a standing finding critical."""
 
     @property
@@ -228,13 +254,13 @@ class Evidence:
 class Probe(NamedTuple):
     """A rule's wish for a closer look. The collector decides when it can afford one."""
 
-    name: str
+    name: ProbeName
     member: Member
     again: bool = True
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     """A finding about a subject. It stands until a rule says something else about that subject, or None."""
 
-    subject: Any
+    subject: Hashable
     finding: Finding | None

@@ -22,7 +22,7 @@ from loaderscope.diagnosis.causes import (
     starts,
     wrong_data,
 )
-from loaderscope.diagnosis.evidence import Evidence, Probe, Verdict
+from loaderscope.diagnosis.evidence import Evidence, Judgement, Probe
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.forecast import Driver, Forecast, forecast
 
@@ -72,22 +72,22 @@ def judge(
     return finding.ranked(list(evidence.standing.values())), probes, ahead
 
 
-def _take(evidence: Evidence, verdict: Verdict) -> None:
-    before = evidence.standing.get(verdict.subject)
-    found = verdict.finding
+def _take(evidence: Evidence, judgement: Judgement) -> None:
+    before = evidence.standing.get(judgement.subject)
+    found = judgement.finding
     if found is not None and found.severity == "critical":
-        evidence.critical_at[verdict.subject] = evidence.now
+        evidence.critical_at[judgement.subject] = evidence.now
     if found is None:
-        evidence.standing.pop(verdict.subject, None)
+        evidence.standing.pop(judgement.subject, None)
     elif before is None or before.cause != found.cause:
-        evidence.standing[verdict.subject] = found
+        evidence.standing[judgement.subject] = found
         if len(evidence.standing) > _MOST_FINDINGS:  # the oldest of the commonest cause gives way
             counts = collections.Counter(each.cause for each in evidence.standing.values())
             del evidence.standing[max(evidence.standing, key=lambda subject: counts[evidence.standing[subject].cause])]
     elif found.culprit is not None or before.culprit is None or found.severity == "note":
         # A forecast that hovers around the threshold must not toggle the severity.
         stays_critical = (before.severity, found.severity) == ("critical", "warning")
-        stays_critical &= evidence.now < evidence.critical_at.get(verdict.subject, 0) + _CALM_SECONDS
-        evidence.standing[verdict.subject] = (
+        stays_critical &= evidence.now < evidence.critical_at.get(judgement.subject, 0) + _CALM_SECONDS
+        evidence.standing[judgement.subject] = (
             dataclasses.replace(found, severity="critical") if stays_critical else found
         )

@@ -15,13 +15,9 @@ _NEGLIGIBLE_SECONDS = 14 * 86_400
 def severity(outlook: Forecast) -> str:
     if outlook.soonest is None:
         return "warning"
-    return (
-        "critical"
-        if outlook.soonest < _CRITICAL_SECONDS
-        else "note"
-        if outlook.soonest > _NEGLIGIBLE_SECONDS
-        else "warning"
-    )
+    if outlook.soonest < _CRITICAL_SECONDS:
+        return "critical"
+    return "note" if outlook.soonest > _NEGLIGIBLE_SECONDS else "warning"
 
 
 def private_of_workers(loader: Loader) -> list[float]:

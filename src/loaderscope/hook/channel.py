@@ -8,20 +8,17 @@ from __future__ import annotations
 import collections
 import errno
 import itertools
-import json
 import os
 import select
 import threading
-from typing import Any
 
 from loaderscope.hook.descriptors import OwnFile
 from loaderscope.linux.unpatched import posix, time
-from loaderscope.model import records
+from loaderscope.model import spool as messages
 
-_PART = select.PIPE_BUF - records.FRAME_HEAD.size - records.MESSAGE_BODY.size  # a pipe write is atomic up to here
+_PART = select.PIPE_BUF - messages.FRAME_HEAD.size - messages.MESSAGE_NUMBER.size  # a pipe write is atomic up to here
 _MOST_BACKLOG = 512
-_MOST_HELD = (select.PIPE_BUF - records.FRAME_HEAD.size) // records.BATCH_BODY.size
-_as_json = json.JSONEncoder(separators=(",", ":")).encode
+_MOST_HELD = (select.PIPE_BUF - messages.FRAME_HEAD.size) // messages.BATCH.size
 
 on = False
 spool = ""
@@ -38,7 +35,7 @@ _dropped = 0
 def connect(folder: str) -> None:
     global on, spool, _pipe
     # Opened for reading too, so that a write never raises SIGPIPE.
-    _pipe = OwnFile(f"{folder}/{records.SPOOL_PIPE}", os.O_RDWR | os.O_NONBLOCK)
+    _pipe = OwnFile(f"{folder}/{messages.PIPE}", os.O_RDWR | os.O_NONBLOCK)
     on = True
     spool = folder
     start_afresh()
@@ -54,7 +51,9 @@ def disconnect() -> None:
 
 def start_afresh() -> None:
     global pid, _flushing, _dropped
-    pid, _flushing, _dropped = posix.getpid(), threading.RLock(), 0
+    pid = posix.getpid()
+    _flushing = threading.RLock()
+    _dropped = 0
     _backlog.clear()
     _held.clear()
 
@@ -64,7 +63,7 @@ def send_batch(record: bytes, now: float, may_hold: bool) -> None:
     global _hold_until
     _held.append(record)
     if now > _hold_until or not may_hold or len(_held) >= _MOST_HELD:
-        _hold_until = now + records.BATCH_HOLD_SECONDS
+        _hold_until = now + messages.BATCH_HOLD_SECONDS
         send_held()
 
 
@@ -74,7 +73,7 @@ def send_held() -> None:
         while _held:
             # A signal handler that sends may empty it halfway.
             taken = [_held.popleft() for _ in range(min(len(_held), _MOST_HELD)) if _held]
-            _send_or_drop(records.BATCH_FRAME, b"".join(taken))
+            _send_or_drop(messages.BATCH_FRAME, b"".join(taken))
 
 
 def send_frame(kind: int, body: bytes) -> None:
@@ -84,24 +83,32 @@ def send_frame(kind: int, body: bytes) -> None:
 
 def _send_or_drop(kind: int, body: bytes) -> None:
     global _dropped
-    if (_backlog and not flush()) or not _write(records.FRAME_HEAD.pack(kind, len(body), pid) + body):
+    if (_backlog and not flush()) or not _write(messages.FRAME_HEAD.pack(kind, len(body), pid) + body):
         _dropped += 1
     elif _dropped:
         lost = _dropped
         _dropped = 0
-        send("dropped", frames=lost)
+        send(messages.Dropped(lost))
 
 
-def send(kind: str, **fields: Any) -> None:
-    """Send a JSON message. While the pipe is full it is kept, up to a bound."""
+def send(message: messages.Message) -> None:
+    _send_text(message, None)
+
+
+def reply(ticket: int, answer: tuple[object, ...]) -> None:
+    _send_text(answer, ticket)
+
+
+def _send_text(record: tuple[object, ...], ticket: int | None) -> None:
+    """While the pipe is full it is kept, up to a bound."""
     if on and len(_backlog) < _MOST_BACKLOG:
         send_held()
-        text = _as_json({"kind": kind, "at": time.monotonic(), **fields}).encode()
-        number = records.MESSAGE_BODY.pack(next(_numbers) % 2**32)
+        text = messages.encode(record, time.monotonic(), ticket)
+        number = messages.MESSAGE_NUMBER.pack(next(_numbers) % 2**32)
         for start in range(0, len(text), _PART):
             body = number + text[start : start + _PART]
-            frame = records.MESSAGE_PART_FRAME if start + _PART < len(text) else records.MESSAGE_END_FRAME
-            _backlog.append(records.FRAME_HEAD.pack(frame, len(body), pid) + body)
+            frame = messages.MESSAGE_PART_FRAME if start + _PART < len(text) else messages.MESSAGE_END_FRAME
+            _backlog.append(messages.FRAME_HEAD.pack(frame, len(body), pid) + body)
         flush()
 
 

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import subprocess
+from collections.abc import Callable
 from multiprocessing import popen_fork, popen_forkserver
-from typing import Any
+from typing import TYPE_CHECKING
 
 from loaderscope.hook import channel, guard
+from loaderscope.model import spool
+
+if TYPE_CHECKING:
+    from loaderscope.hook.protocols import Popen
 
 REAPERS = (
     (popen_fork.Popen, "poll"),
@@ -16,8 +21,8 @@ REAPERS = (
 )
 
 
-def reporting(original: Any) -> Any:
-    def reap(self: Any, *args: Any, **kwargs: Any) -> Any:
+def reporting(original: Callable[..., int | None]) -> Callable[..., int | None]:
+    def reap(self: Popen, *args: object, **kwargs: object) -> int | None:
         was_running = self.returncode is None
         code = original(self, *args, **kwargs)
         if was_running and code is not None:
@@ -30,4 +35,4 @@ def reporting(original: Any) -> Any:
 @guard.guarded
 def _report(pid: int, code: int) -> None:
     if not guard.is_worker:
-        channel.send("exits", codes={pid: code})
+        channel.send(spool.Exits({pid: code}))

@@ -6,12 +6,16 @@ import contextlib
 import ctypes
 import stat
 import zlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from loaderscope.census import inspection, sizes
 from loaderscope.hook import channel
 from loaderscope.hook.guard import guarded
 from loaderscope.linux.unpatched import posix, time
+from loaderscope.model import spool
+
+if TYPE_CHECKING:
+    from loaderscope.hook.protocols import Fetcher
 
 _SECONDS = 0.1
 _MOST_STREAMED = 4096
@@ -21,14 +25,14 @@ _MOST_PARTS = 256
 
 
 class Digester:
-    def __init__(self, fetcher: Any) -> None:
+    def __init__(self, fetcher: Fetcher) -> None:
         self._batched = fetcher.auto_collation
         self._left = _MOST_STREAMED if hasattr(fetcher, "dataset_iter") else _MOST_INDEXED
         self._seconds = _SECONDS
         self._is_first = True
 
     @guarded
-    def take(self, samples: Any) -> None:
+    def take(self, samples: object) -> None:
         if self._left <= 0 or self._seconds <= 0:
             return
         deadline = time.thread_time() + self._seconds
@@ -44,7 +48,7 @@ class Digester:
         self._left -= len(found)
         files = _open_files() if self._is_first else []
         self._is_first = False
-        channel.send("digests", digests=found, files=files)
+        channel.send(spool.Digests(digests=found, files=files))
         self._seconds = deadline - time.thread_time()
 
 
@@ -59,7 +63,7 @@ def _open_files() -> list[int]:
     return inodes
 
 
-def digest(sample: Any) -> int | None:
+def digest(sample: object) -> int | None:
     """None when some part cannot be read without running the user's code."""
     checksum = 0
     pending = [sample]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from loaderscope.hook import channel
 from loaderscope.linux.unpatched import posix
+from loaderscope.model import spool
 
 
 class _Worker(NamedTuple):
@@ -33,7 +34,7 @@ def report() -> dict[int, int]:
     """Tell the collector of those that have ended since the last call."""
     codes = {pid: code for pid, worker in _unreported.copy().items() if (code := _code_of(pid, worker)) is not None}
     if codes:
-        channel.send("exits", codes=codes)
+        channel.send(spool.Exits(codes))
     for pid in codes:
         _unreported.pop(pid, None)
     return codes

@@ -3,35 +3,37 @@
 from __future__ import annotations
 
 import functools
-import struct
-from typing import Any
+from math import nan
+from typing import TYPE_CHECKING, Any
 
 from loaderscope.hook import channel, digests, guard
 from loaderscope.hook.weak import WeakSet
 from loaderscope.linux.unpatched import time
-from loaderscope.model import records
-from loaderscope.model.records import GAP
+from loaderscope.model import spool
+
+if TYPE_CHECKING:
+    from loaderscope.hook.protocols import Fetcher
 
 # A trainer that loads this fast by itself skips the record of each start, which would double the hook's cost.
 _HOT_LOOP_SECONDS = 0.001
 
 wants_digests = False
-current: tuple[float, Any] | None = None
+current: tuple[float, object] | None = None
 """When the fetch in progress began, and its indices."""
-fetchers: WeakSet[Any] = WeakSet()
+fetchers: WeakSet[Fetcher] = WeakSet()
 
 
 class Timer:
     """Stands in for the fetcher's `collate_fn`, and holds the last fetch's times."""
 
-    def __init__(self, fetcher: Any, digester: digests.Digester | None) -> None:
+    def __init__(self, fetcher: Fetcher, digester: digests.Digester | None) -> None:
         self.collate_fn = fetcher.collate_fn
         self._digester = digester
-        self.fetch = self.collate = GAP
+        self.fetch = self.collate = nan
         self.reported_start = False
         self._position = 0
 
-    def __call__(self, samples: Any) -> Any:
+    def __call__(self, samples: object) -> object:
         if self._digester is not None:
             self._digester.take(samples)
         started = time.monotonic()
@@ -40,21 +42,21 @@ class Timer:
         return batch
 
     @guard.guarded
-    def report_start(self, started: float, indices: Any) -> None:
-        numbers = whole_indices(indices, records.MOST_INDICES)
-        head = records.FETCH_START_BODY.pack(started, len(indices) if type(indices) is list else 1)
-        channel.send_frame(records.FETCH_START_FRAME, head + struct.pack(f"<{len(numbers)}q", *numbers))
+    def report_start(self, started: float, indices: object) -> None:
+        numbers = whole_indices(indices, spool.MOST_INDICES)
+        head = spool.FETCH_START.pack(started, len(indices) if type(indices) is list else 1)
+        channel.send_frame(spool.FETCH_START_FRAME, head + spool.pack_indices(numbers))
 
     @guard.guarded
     def report_end(self) -> None:
-        body = records.FETCH_END_BODY.pack(time.monotonic(), self.fetch, self.collate, self._position % 2**32)
-        channel.send_frame(records.FETCH_END_FRAME, body)
+        body = spool.FETCH_END.pack(time.monotonic(), self.fetch, self.collate, self._position % 2**32)
+        channel.send_frame(spool.FETCH_END_FRAME, body)
         self._position += 1
 
 
-def whole_indices(indices: Any, most: int) -> list[int]:
+def whole_indices(indices: object, most: int) -> list[int]:
     """Only whole numbers are kept. Any other key could be sample data."""
-    listed = indices[:most] if type(indices) is list else [indices]
+    listed: list[Any] = indices[:most] if type(indices) is list else [indices]
     if listed and type(listed[0]).__module__ == "numpy" and type(listed[0]).__name__.startswith(("int", "uint")):
         listed = [int(index) for index in listed if type(index) is type(listed[0])]
     return [index for index in listed if type(index) is int and -(2**63) <= index < 2**63]
@@ -68,19 +70,19 @@ def forget() -> None:
 
 
 @guard.guarded
-def time_fetches(fetcher: Any) -> None:
+def time_fetches(fetcher: Fetcher) -> None:
     global wants_digests
     digester = digests.Digester(fetcher) if wants_digests else None
     wants_digests = False
     fetcher.timer = fetcher.collate_fn = Timer(fetcher, digester)
     # A wrapper stored on the fetcher would make a cycle, and delay the closing of the dataset's generator.
-    fetcher.__class__ = _timed(type(fetcher))  # type: ignore[arg-type]
+    fetcher.__class__ = _timed(type(fetcher))
     fetchers.add(fetcher)
 
 
 @functools.cache
-def _timed(base: Any) -> type:
-    def fetch(self: Any, possibly_batched_index: Any) -> Any:
+def _timed(base: type[Fetcher]) -> type:
+    def fetch(self: Fetcher, possibly_batched_index: object) -> object:
         global current
         timer = self.timer
         started = time.monotonic()
@@ -88,7 +90,7 @@ def _timed(base: Any) -> type:
         timer.reported_start = guard.is_worker or not timer.fetch < _HOT_LOOP_SECONDS
         if timer.reported_start:
             timer.report_start(*current)
-        timer.fetch = timer.collate = GAP
+        timer.fetch = timer.collate = nan
         try:
             batch = base.fetch(self, possibly_batched_index)
             timer.fetch = time.monotonic() - started - timer.collate

@@ -13,14 +13,14 @@ from loaderscope.linux.interruptions import is_from_handler
 from loaderscope.linux.stderr import say
 from loaderscope.model import records
 
-_fixed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_fixed: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 
 
 def install() -> None:
     base = sys.modules["torch.utils.data.dataloader"].DataLoader
     _wrap_iter(base)
 
-    def __init_subclass__(cls: type, /, **kwargs: Any) -> None:
+    def __init_subclass__(cls: type, /, **kwargs: object) -> None:
         super(base, cls).__init_subclass__(**kwargs)
         # Such a subclass, like torchdata's, never comes through `DataLoader.__iter__`.
         if "_get_iterator" in vars(cls) and "__iter__" in vars(cls):
@@ -33,7 +33,7 @@ def _wrap_iter(cls: Any) -> None:
     original = cls.__iter__
 
     @functools.wraps(original)
-    def __iter__(self: Any) -> Any:
+    def __iter__(self: object) -> object:
         fixes = os.environ.get(records.FIX_VARIABLE)
         if fixes and id(self) not in _fixed and not guard.is_worker:
             _fixed[id(self)] = self

@@ -1,19 +1,17 @@
-"""The job's running frames, as plain data."""
+"""The job's running frames."""
 
 from __future__ import annotations
 
-import linecache
 import sys
 import threading
 from types import FrameType
-from typing import Any
 
-from loaderscope.census.inspection import is_own_file, is_user_file, shown_file
+from loaderscope.census.inspection import is_own_file
 from loaderscope.hook import guard, trainer
-from loaderscope.model import words
-from loaderscope.store import quotations
 
 _MOST_FRAMES = 128
+Position = tuple[str, str, int | None]
+"""A function, its file and the line."""
 
 
 def loop_thread() -> int | None:
@@ -34,13 +32,6 @@ def running_frames() -> list[FrameType]:
     return frames
 
 
-def place_of(frame: FrameType) -> tuple[str, str, int | None]:
+def position_of(frame: FrameType) -> Position:
     code = frame.f_code
     return getattr(code, "co_qualname", code.co_name), code.co_filename, frame.f_lineno
-
-
-def as_json(function: str, file: str, line: int | None) -> dict[str, Any]:
-    user = is_user_file(file)
-    source = quotations.source_line(linecache.getlines(file), line) if user else ""
-    function, file, source = map(words.printable, (function, quotations.mask_urls(shown_file(file)), source))
-    return {"function": function, "file": file, "line": line, "user": user, "source": source}

@@ -12,6 +12,7 @@ from loaderscope.census.inspection import is_user_file
 from loaderscope.hook import channel
 from loaderscope.linux.interruptions import is_from_handler
 from loaderscope.linux.stderr import say
+from loaderscope.model import spool
 
 Arguments = ParamSpec("Arguments")
 is_worker = False
@@ -41,7 +42,7 @@ def caught(error: Exception) -> None:
 def turn_off(reason: str) -> None:
     """The collector prints the warning, once for all processes."""
     try:
-        channel.send("off", why=reason[:500])
+        channel.send(spool.HookOff(reason[:500]))
     except OSError as error:
         if is_from_handler(error):
             raise

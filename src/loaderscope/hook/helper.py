@@ -1,6 +1,6 @@
 """The thread that answers the collector's requests, and otherwise sleeps.
 
-The request "name" is answered by `answer(**arguments)` in `loaderscope.hook.actions.name`, on a thread of its own.
+Each is answered on a thread of its own, by the module that `entries.Action` names.
 """
 
 from __future__ import annotations
@@ -14,17 +14,21 @@ import select
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from threading import get_ident
 from types import ModuleType
-from typing import Any
+from typing import ParamSpec
 
 from loaderscope.hook import channel, garbage, guard, tracebacks
 from loaderscope.hook.descriptors import OwnFile
 from loaderscope.linux.interruptions import suppress, wait_before_forks
 from loaderscope.linux.unpatched import open, posix, time
-from loaderscope.model import records
+from loaderscope.model import spool
+from loaderscope.model.actions import Failure, Request, RequestLine
+from loaderscope.model.entries import Action
 from loaderscope.model.errors import LoaderscopeError
 
+Arguments = ParamSpec("Arguments")
 _REPLY_PATIENCE = 10.0
 _START_PATIENCE = 1.0
 _EXIT_PATIENCE = 0.5
@@ -38,31 +42,42 @@ _pipe: OwnFile | None = None
 _importing = threading.RLock()
 
 
-def start(role: str, **identity: Any) -> None:
+def start(*, worker: int | None = None, trainer: int | None = None, loader: int | None = None) -> None:
+    """A worker gives its number, its trainer's pid and its loader."""
     global _pipe, stopping
-    path = f"{channel.spool}/{records.request_pipe(channel.pid)}"
-    gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
-    channel.send("hello", role=role, executable=sys.executable, gpus=gpus, **_starting_figures(), **identity)
+    path = f"{channel.spool}/{spool.request_pipe(channel.pid)}"
+    anonymous, read = _starting_figures()
+    hello = spool.Hello(
+        executable=sys.executable,
+        gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
+        anonymous=anonymous,
+        read=read,
+        worker=worker,
+        trainer=trainer,
+        loader=loader,
+    )
+    channel.send(hello)
     with suppress(OSError, RuntimeError):  # a full or removed spool, or no thread to be had
         with suppress(FileExistsError):
             posix.mkfifo(path, 0o600)
-        _pipe, stopping = OwnFile(path, os.O_RDWR | os.O_NONBLOCK), threading.Event()
+        _pipe = OwnFile(path, os.O_RDWR | os.O_NONBLOCK)
+        stopping = threading.Event()
         listening = threading.Event()
-        start_thread(_serve, _pipe, stopping, tracebacks.arm(crashes=role == "worker"), listening)
+        start_thread(_serve, _pipe, stopping, tracebacks.arm(crashes=worker is not None), listening)
         # A first fetch that never lets go of the GIL would otherwise keep the thread from announcing itself.
         listening.wait(_START_PATIENCE)
 
 
-def _starting_figures() -> dict[str, int]:
-    """Read here, because a worker can grow a lot before the collector first sees it."""
-    figures = {}
+def _starting_figures() -> tuple[int | None, int | None]:
+    """Anonymous memory and bytes read. A worker can grow a lot before the collector first sees it."""
+    anonymous = read = None
     with suppress(FileNotFoundError, PermissionError):
         with open("/proc/self/statm", "rb") as file:
             _, resident, shared, *_ = map(int, file.read().split())
-        figures["anonymous"] = (resident - shared) * posix.sysconf("SC_PAGE_SIZE")
+        anonymous = (resident - shared) * posix.sysconf("SC_PAGE_SIZE")
         with open("/proc/self/io", "rb") as file:
-            figures["read"] = int(file.read().split()[1])
-    return figures
+            read = int(file.read().split()[1])
+    return anonymous, read
 
 
 def stop() -> None:
@@ -80,13 +95,13 @@ def stop() -> None:
         pipe.close()
 
 
-def start_thread(function: Any, *arguments: Any) -> None:
+def start_thread(function: Callable[Arguments, None], *args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
     """A thread that `threading` does not list, and that takes none of the job's signals."""
 
     def run() -> None:
         threads.add(get_ident())
         try:
-            function(*arguments)
+            function(*args, **kwargs)
         finally:
             threads.discard(get_ident())
 
@@ -109,7 +124,7 @@ def _serve(pipe: OwnFile, stopped: threading.Event, stack_signal: int | None, li
     with suppress(OSError, RuntimeError):
         # The collector aims the signal at this thread, so that no call of the job's is interrupted.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [stack_signal] if stack_signal else [])
-        channel.send("listening", signal=stack_signal, thread=threading.get_native_id())
+        channel.send(spool.Listening(signal=stack_signal, thread=threading.get_native_id()))
         listening.set()
         while not stopped.is_set():
             poller = select.poll()
@@ -127,13 +142,11 @@ def _serve(pipe: OwnFile, stopped: threading.Event, stack_signal: int | None, li
 def _answer(line: bytes) -> None:
     ticket = None
     try:
-        request = _from_json(line.decode())
-        ticket = request["ticket"]
-        name = request["action"]
-        if not name.isidentifier():
-            raise LoaderscopeError(f"{name!r} is not a request. Use the same loaderscope version as the job.")
-        reply = import_safely(f"loaderscope.hook.actions.{name}").answer(**request["arguments"])
-        channel.send("reply", ticket=ticket, reply=reply)
+        request = RequestLine(*_from_json(line.decode()))
+        ticket = request.ticket
+        reply = _reply_to(request)
+        if ticket is not None:
+            channel.reply(ticket, reply)
     except Exception as error:  # noqa: BLE001 - a failed request is the asker's problem, never the job's
         why = (
             str(error)
@@ -141,11 +154,22 @@ def _answer(line: bytes) -> None:
             else f"The request failed inside the job: {type(error).__name__}."
         )
         with suppress(OSError):
-            channel.send("reply", ticket=ticket, reply={"error": why})
+            if ticket is not None:
+                channel.reply(ticket, Failure(why))
     deadline = time.monotonic() + _REPLY_PATIENCE
     with suppress(OSError):
         while not channel.flush() and time.monotonic() < deadline and not stopping.wait(0.05):
             pass
+
+
+def _reply_to(line: RequestLine) -> tuple[object, ...]:
+    action = Action.__members__.get(line.action)
+    if action is None:
+        raise LoaderscopeError(f"{line.action!r} is not a request. Use the same loaderscope version as the job.")
+    answer: Callable[[object], tuple[object, ...]] = import_safely(action.value).answer
+    # After that import, which may be what defines the request.
+    kind = next(kind for kind in Request.__subclasses__() if kind.action is action)
+    return answer(kind(**line.arguments))
 
 
 def _after_fork() -> None:

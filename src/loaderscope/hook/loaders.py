@@ -5,14 +5,18 @@ from __future__ import annotations
 import functools
 import itertools
 import multiprocessing
+import operator
 import os
 import sys
 import types
 import weakref
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from loaderscope.census import inspection, origins
+from loaderscope.model.spool import LoaderSettings
+
+if TYPE_CHECKING:
+    from loaderscope.hook.protocols import DataLoader, LoaderIterator
 
 _COUNTABLE: tuple[type, ...] = (type(iter([])), type(iter(range(0))))
 
@@ -20,25 +24,25 @@ _COUNTABLE: tuple[type, ...] = (type(iter([])), type(iter(range(0))))
 class Recipe:
     """In `for batch in DataLoader(...)` the loader is freed at once. Its iterator keeps this, to make its twin."""
 
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: DataLoader) -> None:
         self._type = type(loader)
         self._attributes = vars(loader) | {"_iterator": None}
 
-    def build(self) -> Any:
+    def build(self) -> DataLoader:
         loader = object.__new__(self._type)
         vars(loader).update(self._attributes)
         return loader
 
 
-@dataclass
 class Known:
-    number: int
-    site: str | None
-    framework: str | None
-    loader: weakref.ref[Any]
-    description: dict[str, Any] | None = None
-    surveyed_at: float = 0
-    recipe: weakref.ref[Recipe] | None = None
+    def __init__(self, number: int, site: str | None, framework: str | None, loader: weakref.ref[DataLoader]) -> None:
+        self.number = number
+        self.site = site
+        self.framework = framework
+        self.loader = loader
+        self.settings: LoaderSettings | None = None
+        self.surveyed_at = 0.0
+        self.recipe: weakref.ref[Recipe] | None = None
 
 
 _known: dict[tuple[str | None, int], tuple[object, Known]] = {}
@@ -69,7 +73,7 @@ def recognise(loader: Any) -> Known:
     return known
 
 
-def recipe_for(loader: Any, known: Known) -> Recipe | None:
+def recipe_for(loader: DataLoader, known: Known) -> Recipe | None:
     """Only for torch's own loaders. A subclass of the user's may hold more, which must not outlive it."""
     if not type(loader).__module__.startswith(("torch.", "torchdata.")):
         return None
@@ -82,7 +86,7 @@ def numbers() -> list[int]:
     return [known.number for _, known in list(_known.values())]
 
 
-def by_number(number: int) -> Any:
+def by_number(number: int) -> DataLoader | None:
     """The live loader with this number in this process, or None."""
     for _, known in list(_known.values()):
         if known.number == number:
@@ -92,29 +96,29 @@ def by_number(number: int) -> Any:
     return None
 
 
-def describe(loader: Any, iterator: Any, known: Known) -> dict[str, Any]:
+def describe(loader: DataLoader, iterator: LoaderIterator, known: Known) -> LoaderSettings:
     stored = dict(inspection.attributes(loader))
     batcher = dict(inspection.attributes(stored.get("batch_sampler")))
     sampler = batcher.get("sampler", stored.get("sampler"))
     workers = int(loader.num_workers)
-    return {
-        "dataset": type(loader.dataset).__name__,
-        "type": type(loader).__name__,
-        "created_at": known.site,
-        "framework": known.framework,
-        "iterable": inspection.is_a(loader.dataset, "torch.utils.data", "IterableDataset"),
-        "num_workers": workers,
-        "batch_size": _whole(stored.get("batch_size") or batcher.get("batch_size")),
-        "prefetch_factor": _whole(stored.get("prefetch_factor")),
-        "persistent_workers": bool(stored.get("persistent_workers")),
-        "pin_memory": bool(stored.get("pin_memory")),
-        "shuffled": not inspection.is_a(sampler, "torch.utils.data", "SequentialSampler"),
-        "start_method": _start_method(loader) if workers else None,
-        "rank": _rank(iterator),
-    }
+    return LoaderSettings(
+        dataset=type(loader.dataset).__name__,
+        type=type(loader).__name__,
+        created_at=known.site,
+        framework=known.framework,
+        iterable=inspection.is_a(loader.dataset, "torch.utils.data", "IterableDataset"),
+        num_workers=workers,
+        batch_size=_whole(stored.get("batch_size") or batcher.get("batch_size")),
+        prefetch_factor=_whole(stored.get("prefetch_factor")),
+        persistent_workers=bool(stored.get("persistent_workers")),
+        pin_memory=bool(stored.get("pin_memory")),
+        shuffled=not inspection.is_a(sampler, "torch.utils.data", "SequentialSampler"),
+        start_method=_start_method(loader) if workers else None,
+        rank=_rank(iterator),
+    )
 
 
-def epoch_samples(iterator: Any) -> int | None:
+def epoch_samples(iterator: LoaderIterator) -> int | None:
     """About how many samples this epoch has, read from the running sampler: `len()` would run the user's code."""
     source = iterator._sampler_iter
     if type(source) is types.GeneratorType and source.gi_frame is not None:
@@ -125,21 +129,21 @@ def epoch_samples(iterator: Any) -> int | None:
         if type(sampler) is not sys.modules["torch.utils.data"].RandomSampler:
             return None
         return _whole(vars(sampler).get("_num_samples") or variables.get("n"))
-    return int(source.__length_hint__()) if type(source) in _COUNTABLE else None
+    return operator.length_hint(source) if type(source) in _COUNTABLE else None
 
 
 def _whole(value: object) -> int | None:
     return value if type(value) is int else None
 
 
-def _start_method(loader: Any) -> str | None:
+def _start_method(loader: DataLoader) -> str | None:
     # `allow_none`, because asking for the default would fix it.
     context = loader.multiprocessing_context or multiprocessing
     return context.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
 
 
-def _rank(iterator: Any) -> int:
-    if getattr(iterator, "_world_size", 1) > 1:
+def _rank(iterator: LoaderIterator | None) -> int:
+    if iterator is not None and getattr(iterator, "_world_size", 1) > 1:
         return int(iterator._rank)
     given = (os.environ.get(name, "") for name in ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "LOCAL_RANK"))
     return next((int(value) for value in given if value.isdecimal()), 0)

@@ -7,7 +7,7 @@ import multiprocessing
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from loaderscope.census import origins
 from loaderscope.hook import channel, children, fetching, guard, helper, loaders, trainer, worker
@@ -15,7 +15,11 @@ from loaderscope.hook.actions import census, vitals  # noqa: F401 - so that fork
 from loaderscope.hook.site import _loaderscope_boot
 from loaderscope.model import records
 
-_originals: list[tuple[type, str, Any, Any]] = []
+if TYPE_CHECKING:
+    from loaderscope.hook.protocols import DataLoader, Fetcher, LoaderIterator, WorkerInfo
+
+Method = Callable[..., object]
+_originals: list[tuple[type, str, object, object]] = []
 
 
 def install(spool: str) -> None:
@@ -63,20 +67,20 @@ def uninstall() -> None:
             setattr(owner, name, original)
 
 
-def _wrap(owner: type, name: str, wrapper: Callable[[Any], Any]) -> None:
+def _wrap(owner: type, name: str, wrapper: Callable[..., Method]) -> None:
     stored = vars(owner)[name]
     function = getattr(owner, name)
-    ours: Any = functools.wraps(function)(wrapper(function))
-    ours = staticmethod(ours) if isinstance(stored, staticmethod) else ours
+    wrapped = functools.wraps(function)(wrapper(function))
+    ours = staticmethod(wrapped) if isinstance(stored, staticmethod) else wrapped
     setattr(owner, name, ours)
     _originals.append((owner, name, stored, ours))
 
 
-def _setattr(original: Any) -> Any:
+def _setattr(original: Method) -> Method:
     note_origin = guard.guarded(origins.note)
 
     # Unlike `__init__`, every subclass comes through here.
-    def __setattr__(self: Any, attr: str, val: Any) -> None:
+    def __setattr__(self: DataLoader, attr: str, val: object) -> None:
         original(self, attr, val)
         if attr == "dataset":
             note_origin(self)
@@ -84,8 +88,8 @@ def _setattr(original: Any) -> Any:
     return __setattr__
 
 
-def _iterator_init(original: Any) -> Any:
-    def __init__(self: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+def _iterator_init(original: Method) -> Method:
+    def __init__(self: LoaderIterator, loader: DataLoader, *args: object, **kwargs: object) -> None:
         original(self, loader, *args, **kwargs)
         if channel.on and not guard.is_worker:
             travel_with_processes(channel.spool)
@@ -94,8 +98,8 @@ def _iterator_init(original: Any) -> Any:
     return __init__
 
 
-def _iterator_reset(original: Any) -> Any:
-    def _reset(self: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+def _iterator_reset(original: Method) -> Method:
+    def _reset(self: LoaderIterator, loader: DataLoader, *args: object, **kwargs: object) -> None:
         trainer.resume(self)
         original(self, loader, *args, **kwargs)
         if not guard.is_worker:
@@ -104,8 +108,8 @@ def _iterator_reset(original: Any) -> Any:
     return _reset
 
 
-def _iterator_next(original: Any) -> Any:
-    def __next__(self: Any) -> Any:
+def _iterator_next(original: Method) -> Method:
+    def __next__(self: LoaderIterator) -> object:
         iteration = self.__dict__.get(trainer.ATTRIBUTE)
         if iteration is None:
             return original(self)
@@ -121,8 +125,8 @@ def _iterator_next(original: Any) -> Any:
     return __next__
 
 
-def _create_fetcher(original: Any) -> Any:
-    def create_fetcher(*args: Any, **kwargs: Any) -> Any:
+def _create_fetcher(original: Callable[..., Fetcher]) -> Method:
+    def create_fetcher(*args: object, **kwargs: object) -> object:
         in_worker_loop = worker.is_worker_loop(sys._getframe(1))
         if in_worker_loop:
             worker.begin()
@@ -134,8 +138,8 @@ def _create_fetcher(original: Any) -> Any:
     return create_fetcher
 
 
-def _worker_info(original: Any) -> Any:
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+def _worker_info(original: Method) -> Method:
+    def __init__(self: WorkerInfo, *args: object, **kwargs: object) -> None:
         original(self, *args, **kwargs)
         if worker.is_worker_loop(sys._getframe(1)):
             worker.begin(self)
@@ -152,13 +156,13 @@ _WRAPPERS = (
 )
 
 
-class _Traveller:
-    """Arms the hook when it is unpickled. It needs nothing importable there, and never fails."""
+class _ArmsWhenUnpickled:
+    """It needs nothing importable in that process, and never fails."""
 
     def __init__(self, spool: str) -> None:
         self._spool = spool
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         source = (
             "try:\n"
             "    with open(__file__) as file: exec(compile(file.read(), __file__, 'exec'))\n"
@@ -170,7 +174,7 @@ class _Traveller:
 
 def travel_with_processes(spool: str) -> None:
     """multiprocessing copies this dict into every process that it starts, so spawn and forkserver get the hook."""
-    multiprocessing.current_process()._config["loaderscope"] = _Traveller(spool)  # type: ignore[attr-defined]
+    multiprocessing.current_process()._config["loaderscope"] = _ArmsWhenUnpickled(spool)  # type: ignore[attr-defined]
 
 
 def _forget() -> None:

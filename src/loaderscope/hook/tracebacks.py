@@ -10,7 +10,7 @@ import sys
 from loaderscope.hook import channel
 from loaderscope.hook.descriptors import OwnFile
 from loaderscope.linux.unpatched import open
-from loaderscope.model import records
+from loaderscope.model import spool
 
 _file: OwnFile | None = None
 _signal: int | None = None
@@ -21,7 +21,7 @@ def arm(crashes: bool) -> int | None:
     """Returns the signal that now dumps this process's stacks, if a free one was found."""
     global _file, _signal, _catches_crashes
     disarm()
-    path = f"{channel.spool}/{records.traceback_file(channel.pid)}"
+    path = f"{channel.spool}/{spool.traceback_file(channel.pid)}"
     _file = OwnFile(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     _signal = _free_signal()
     if _signal is not None:

@@ -10,7 +10,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any
 
 from loaderscope.hook import helper, trainer
 from loaderscope.model import words
@@ -20,7 +19,7 @@ _THREAD_PATCHES = ("_name", "_ident")
 _SAMPLE_MILLISECONDS = 50
 _FORK_PATIENCE = 5.0
 
-_tracker: Any = None
+_tracker: contextlib.AbstractContextManager[object] | None = None
 # Held across a fork, or the child could inherit memray half started, with its own lock taken.
 _switching = threading.RLock()
 
@@ -63,7 +62,7 @@ def _stop() -> None:
             tracker.__exit__(None, None, None)
 
 
-def _import_memray() -> Any:
+def _import_memray() -> ModuleType:
     try:
         memray = helper.import_safely("memray")
         with contextlib.suppress(ModuleNotFoundError):

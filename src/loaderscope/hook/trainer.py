@@ -7,25 +7,31 @@ import multiprocessing
 import multiprocessing.util
 import sys
 from collections.abc import Callable
+from math import nan
 from threading import get_ident
-from typing import Any
+from typing import TYPE_CHECKING
 
 from loaderscope.census import inspection
-from loaderscope.census.survey import survey
+from loaderscope.census.survey import take_census
 from loaderscope.census.walker import loader_roots
 from loaderscope.hook import channel, exits, garbage, guard, helper, loaders
 from loaderscope.hook.guard import guarded
 from loaderscope.hook.weak import WeakSet
 from loaderscope.linux.unpatched import time
-from loaderscope.model import records
-from loaderscope.model.records import GAP, TICKET
+from loaderscope.model import spool
+from loaderscope.model.records import TICKET
+
+if TYPE_CHECKING:
+    from multiprocessing.process import BaseProcess
+
+    from loaderscope.hook.protocols import DataLoader, LoaderIterator
 
 ATTRIBUTE = "_loaderscope"
 _CENSUS_SECONDS = 0.08
 _CENSUS_SHARE = 0.002
-_pack_batch = records.BATCH_BODY.pack
+_pack_batch = spool.BATCH.pack
 
-before_epoch: list[Callable[[Any, int], None]] = []
+before_epoch: list[Callable[[DataLoader, int], None]] = []
 """Called with the loader and its number whenever an iterator is made, before any worker starts."""
 at_next_batch: list[Callable[[], None]] = []
 """Each is called once, on the loop's own thread, before the next batch is asked for."""
@@ -38,32 +44,32 @@ _census_spent = 0.0
 class Iteration:
     """Lives on torch's iterator and never refers to it, so that workers shut down exactly when they would have."""
 
-    def __init__(self, loader: Any, known: loaders.Known) -> None:
+    def __init__(self, loader: DataLoader, known: loaders.Known) -> None:
         self._recipe = loaders.recipe_for(loader, known)
         self.number = known.number
         self.thread = get_ident()
-        self.workers: list[Any] = []
+        self.workers: list[BaseProcess] = []
         self.waiting_since: float | None = time.monotonic()
         self.profiler: type = type(sys.getprofile())
         """memray would end a profiler of the job's own, so a capture is refused while one runs."""
         self.announced = False
         self._is_measured = True
         self._worker = -1
-        self._returned = GAP
+        self._returned = nan
 
-    def announce(self, iterator: Any, new_workers: bool) -> None:
+    def announce(self, iterator: LoaderIterator, new_workers: bool) -> None:
         self.workers = list(getattr(iterator, "_workers", ()))
         self.announced = True
         self.waiting_since = None
-        self._returned = GAP
+        self._returned = nan
         if new_workers and self.workers:
             exits.follow(self.workers)
             # A thread that poses as a process, as in MONAI, has a made-up pid and no `_popen`.
             pids = [process.pid if hasattr(process, "_popen") else None for process in self.workers]
-            channel.send("workers", loader=self.number, pids=pids)
+            channel.send(spool.WorkersStarted(self.number, pids))
             self._is_measured = False
 
-    def asked(self, iterator: Any) -> None:
+    def asked(self, iterator: LoaderIterator) -> None:
         try:
             if not self.announced:
                 self.announce(iterator, new_workers=True)
@@ -72,16 +78,17 @@ class Iteration:
             if self.workers and channel.on:
                 if not self._is_measured:  # not in `announce`, where the sampler has yet to start
                     self._is_measured = True
-                    channel.send("samples", loader=self.number, samples=loaders.epoch_samples(iterator))
+                    channel.send(spool.EpochSized(self.number, loaders.epoch_samples(iterator)))
                 task = iterator._task_info.get(iterator._rcvd_idx)
                 self._worker = task[0] if task and getattr(iterator, "_in_order", True) else -1
-            self.thread, self.profiler = get_ident(), type(sys.getprofile())
+            self.thread = get_ident()
+            self.profiler = type(sys.getprofile())
             inspection.note_tracing()
             self.waiting_since = time.monotonic()
         except Exception as error:  # noqa: BLE001 - the guard
             guard.caught(error)
 
-    def received(self, iterator: Any) -> None:
+    def received(self, iterator: LoaderIterator) -> None:
         try:
             now = time.monotonic()
             asked = self.waiting_since
@@ -89,7 +96,7 @@ class Iteration:
             if asked is None:
                 return
             timer = None if self.workers else getattr(iterator.__dict__.get("_dataset_fetcher"), "timer", None)
-            fetch, collate = (timer.fetch, timer.collate) if timer else (GAP, GAP)
+            fetch, collate = (timer.fetch, timer.collate) if timer else (nan, nan)
             step = asked - self._returned
             self._returned = now
             record = _pack_batch(self.number, self._worker, asked, now - asked, step, fetch, collate)
@@ -101,7 +108,7 @@ class Iteration:
     @guarded
     def stopped(self) -> None:
         self.waiting_since = None
-        channel.send("stopped", loader=self.number)
+        channel.send(spool.EpochStopped(self.number))
 
 
 @guarded
@@ -121,7 +128,7 @@ def forget() -> None:
 
 
 @guarded
-def begin(iterator: Any, loader: Any) -> None:
+def begin(iterator: LoaderIterator, loader: DataLoader) -> None:
     """An iterator is being made. Its workers have not started yet."""
     inspection.note_tracing()
     known = loaders.recognise(loader)
@@ -131,37 +138,37 @@ def begin(iterator: Any, loader: Any) -> None:
         _begin(iterator, loader, known)
 
 
-def _begin(iterator: Any, loader: Any, known: loaders.Known) -> None:
+def _begin(iterator: LoaderIterator, loader: DataLoader, known: loaders.Known) -> None:
     if not _began:
         _say_hello()
     exits.report()
-    description = loaders.describe(loader, iterator, known)
-    changed = description != known.description
-    known.description = description
+    settings = loaders.describe(loader, iterator, known)
+    changed = settings != known.settings
+    known.settings = settings
     if changed:
-        channel.send("loader", loader=known.number, **description)
-    if description["num_workers"] or getattr(iterator, "_world_size", 1) > 1:
+        channel.send(spool.LoaderSeen(known.number, settings))
+    if settings.num_workers or getattr(iterator, "_world_size", 1) > 1:
         _take_census(loader, known, force=changed)
-    wants_digests = changed and description["num_workers"] > 1
+    wants_digests = changed and settings.num_workers > 1
     multiprocessing.current_process()._config[TICKET] = (channel.pid, known.number, wants_digests)  # type: ignore[attr-defined]
     iteration = iterator.__dict__[ATTRIBUTE] = Iteration(loader, known)
     iterations.add(iteration)
-    if not description["num_workers"]:  # nothing has to start, and torch will not call `_reset`
+    if not settings.num_workers:  # nothing has to start, and torch will not call `_reset`
         iteration.announce(iterator, new_workers=False)
-    channel.send("epoch", loader=known.number, new_workers=description["num_workers"] > 0)
+    channel.send(spool.EpochBegan(known.number, new_workers=settings.num_workers > 0))
 
 
 @guarded
-def resume(iterator: Any) -> None:
+def resume(iterator: LoaderIterator) -> None:
     """Persistent workers are about to be asked for another epoch. That waits for each of them."""
     iteration = iterator.__dict__.get(ATTRIBUTE)
-    if iteration in iterations and iteration.announced:
+    if iteration is not None and iteration in iterations and iteration.announced:
         iteration.waiting_since = time.monotonic()
-        channel.send("epoch", loader=iteration.number, new_workers=False)
+        channel.send(spool.EpochBegan(iteration.number, new_workers=False))
 
 
 @guarded
-def restart(iterator: Any, loader: Any) -> None:
+def restart(iterator: LoaderIterator, loader: DataLoader) -> None:
     """The workers have started, or have resumed."""
     if iterator.__dict__.get(ATTRIBUTE) not in iterations:  # made before this run began
         begin(iterator, loader)
@@ -169,15 +176,15 @@ def restart(iterator: Any, loader: Any) -> None:
     iteration.announce(iterator, new_workers=not iteration.announced)
 
 
-def _take_census(loader: Any, known: loaders.Known, force: bool) -> None:
+def _take_census(loader: DataLoader, known: loaders.Known, force: bool) -> None:
     """Before the fork, where touching the objects copies nothing. All of them share a small budget of time."""
     global _census_spent
     now = time.monotonic()
     started = time.thread_time()
     if (force or now - known.surveyed_at > 60) and _census_spent < 0.5 + _CENSUS_SHARE * (now - _began):
         known.surveyed_at = now
-        found = survey(loader_roots(loader), seconds=_CENSUS_SECONDS, entries=256, most=20_000, growth=False)
-        channel.send("census", loader=known.number, **found)
+        found = take_census(loader_roots(loader), seconds=_CENSUS_SECONDS, entries=256, most=20_000, growth=False)
+        channel.send(spool.CensusTaken(known.number, found))
         _census_spent += time.thread_time() - started
 
 
@@ -189,7 +196,7 @@ def _say_hello() -> None:
         atexit.register(_say_goodbye, channel.pid)
     else:
         multiprocessing.util.Finalize(None, _say_goodbye, [channel.pid], exitpriority=100)
-    helper.start("trainer")
+    helper.start()
 
 
 @guarded
@@ -201,5 +208,5 @@ def _say_goodbye(pid: int) -> None:
             if getattr(getattr(process, "_popen", None), "method", None) == "forkserver":
                 process.is_alive()  # collects the exit code from the server
     report_the_rest()
-    channel.send("goodbye", failed=guard.script_has_failed())
+    channel.send(spool.Goodbye(failed=guard.script_has_failed()))
     helper.stop()

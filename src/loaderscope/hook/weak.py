@@ -22,6 +22,9 @@ class WeakSet(Generic[Member]):
     def clear(self) -> None:
         self._references.clear()
 
+    def __contains__(self, member: object) -> bool:
+        return any(each is member for each in self)
+
     def __iter__(self) -> Iterator[Member]:
         members = [reference() for reference in self._references.copy()]
         return iter([member for member in members if member is not None])

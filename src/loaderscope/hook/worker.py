@@ -7,11 +7,15 @@ import multiprocessing.util
 import sys
 import threading
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING
 
 from loaderscope.census import inspection
 from loaderscope.hook import channel, fetching, guard, helper
+from loaderscope.model import spool
 from loaderscope.model.records import TICKET
+
+if TYPE_CHECKING:
+    from loaderscope.hook.protocols import WorkerInfo
 
 _begun = False
 
@@ -31,7 +35,7 @@ def is_worker_loop(frame: FrameType) -> bool:
 
 
 @guard.guarded
-def begin(info: Any = None) -> None:
+def begin(info: WorkerInfo | None = None) -> None:
     global _begun
     if _begun:
         return
@@ -40,11 +44,11 @@ def begin(info: Any = None) -> None:
     owner, loader, wants_digests = multiprocessing.current_process()._config.get(TICKET, (None, None, False))  # type: ignore[attr-defined]
     inspection.note_tracing()
     fetching.wants_digests = wants_digests
-    helper.start("worker", trainer=owner, loader=loader, worker=info.id)
+    helper.start(trainer=owner, loader=loader, worker=info.id)
     multiprocessing.util.Finalize(None, _say_goodbye, exitpriority=100)
 
 
 @guard.guarded
 def _say_goodbye() -> None:
-    channel.send("goodbye", failed=False)
+    channel.send(spool.Goodbye(failed=False))
     helper.stop()

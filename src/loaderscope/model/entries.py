@@ -24,3 +24,27 @@ class TrialModule(enum.Enum):
     """The hook imports it when a trial asks."""
     READING = "loaderscope.trials.child.reading"
     """The supervisor looks for its file in a stack."""
+
+
+class Action(enum.Enum):
+    """What a hooked process can be asked. The module's `answer` takes the request and returns its reply."""
+
+    CENSUS = "loaderscope.hook.actions.census"
+    DOUBTS = "loaderscope.hook.actions.doubts"
+    FLAME = "loaderscope.hook.actions.flame"
+    FLAME_CANCEL = "loaderscope.hook.actions.flame_cancel"
+    FLAME_OPENED = "loaderscope.hook.actions.flame_opened"
+    POOLS = "loaderscope.hook.actions.pools"
+    PROFILE = "loaderscope.hook.actions.profile"
+    SNAPSHOT = "loaderscope.hook.actions.snapshot"
+    STACKS = "loaderscope.hook.actions.stacks"
+    STATUS = "loaderscope.hook.actions.status"
+    VITALS = "loaderscope.hook.actions.vitals"
+
+
+HANDLERS = {
+    "flame": "loaderscope.collector.handlers.flame",
+    "stacks": "loaderscope.collector.handlers.stacks",
+    "trial": "loaderscope.collector.handlers.trial",
+}
+"""The readers' requests that the collector handles itself, each with the module's `handle`."""

@@ -183,7 +183,6 @@ class Histogram:
         return None
 
 
-# The spool: a named pipe from every hook on a node to its collector. It is never stored, so it may change.
 SPOOL_VARIABLE = "LOADERSCOPE_SPOOL"
 REPLAY_VARIABLE = "LOADERSCOPE_REPLAY"
 FIX_VARIABLE = "LOADERSCOPE_FIX"
@@ -194,20 +193,3 @@ TICKET = "loaderscope_loader"
 SNAPSHOT_NAME = b"loaderscope-try"
 """The process name that a trial's snapshot has from birth."""
 SPOOL_PIPE = "records"
-BATCH_FRAME, FETCH_START_FRAME, FETCH_END_FRAME, MESSAGE_PART_FRAME, MESSAGE_END_FRAME = range(5)
-FRAME_HEAD = struct.Struct("<BHI")  # kind, length of the rest, pid
-BATCH_BODY = struct.Struct("<Ihdffff")  # loader, worker, asked at, wait, step, fetch, collate; may repeat
-FETCH_START_BODY = struct.Struct("<dI")  # started at, batch size; then up to MOST_INDICES indices
-FETCH_END_BODY = struct.Struct("<dffI")  # ended at, fetch, collate, position in the epoch
-BATCH_HOLD_SECONDS = 0.05  # a hook sends the batches of so long a time together
-MESSAGE_BODY = struct.Struct("<I")  # message number; then part of its JSON
-MOST_INDICES = 32
-UNSENT_BATCHES = "the batches waiting to be sent"
-
-
-def request_pipe(pid: int) -> str:
-    return f"ask-{pid}"
-
-
-def traceback_file(pid: int) -> str:
-    return f"stack-{pid}"

@@ -15,7 +15,8 @@ from typing import Any
 
 from loaderscope.linux import identity
 from loaderscope.linux.unpatched import time
-from loaderscope.model import records
+from loaderscope.model import spool as messages
+from loaderscope.model.actions import Reply, Request, RequestLine
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import files
 
@@ -30,7 +31,7 @@ _MOST_PARTIAL_MESSAGES = 256
 class Spool:
     def __init__(self, path: str) -> None:
         self.path = path
-        self.descriptor = os.open(os.path.join(path, records.SPOOL_PIPE), os.O_RDWR | os.O_NONBLOCK)
+        self.descriptor = os.open(os.path.join(path, messages.PIPE), os.O_RDWR | os.O_NONBLOCK)
         self.capacity = _USUAL_CAPACITY
         with contextlib.suppress(OSError, AttributeError):
             self.capacity = fcntl.fcntl(self.descriptor, fcntl.F_SETPIPE_SZ, _CAPACITY)
@@ -46,7 +47,7 @@ class Spool:
             path = os.path.join(os.path.abspath(parent), _PREFIX + os.urandom(6).hex())
             try:
                 os.mkdir(path, 0o700)
-                os.mkfifo(os.path.join(path, records.SPOOL_PIPE), 0o600)
+                os.mkfifo(os.path.join(path, messages.PIPE), 0o600)
                 os.symlink(node, os.path.join(path, "node"))
                 claim(path, os.getpid())
                 return cls(path)
@@ -59,8 +60,8 @@ class Spool:
         if remove:
             shutil.rmtree(self.path, ignore_errors=True)
 
-    def frames(self) -> Iterator[tuple[int, int, Any]]:
-        """The kind, sender and body of all that waits. A message comes whole and parsed, as MESSAGE_END_FRAME."""
+    def frames(self) -> Iterator[tuple[int, int, bytes]]:
+        """The kind, sender and body of all that waits. A message comes whole, as MESSAGE_END_FRAME."""
         # The count of bytes cannot tell: the kernel fills a pipe by pages, and may leave half of each unused.
         self.was_full = not select.select([], [self.descriptor], [], 0)[1]
         try:
@@ -69,41 +70,46 @@ class Spool:
             data = b""
         self.last_read = len(data)
         offset = 0
-        head = records.FRAME_HEAD
+        head = messages.FRAME_HEAD
         while offset + head.size <= len(data):
             kind, length, pid = head.unpack_from(data, offset)
             body = data[offset + head.size : offset + head.size + length]
             offset += head.size + length
-            if kind < records.MESSAGE_PART_FRAME:
+            if kind < messages.MESSAGE_PART_FRAME:
                 yield kind, pid, body
                 continue
-            key = (pid, records.MESSAGE_BODY.unpack_from(body)[0])
-            text = self._partial.pop(key, b"") + body[records.MESSAGE_BODY.size :]
-            if kind == records.MESSAGE_PART_FRAME:
+            key = (pid, messages.MESSAGE_NUMBER.unpack_from(body)[0])
+            text = self._partial.pop(key, b"") + body[messages.MESSAGE_NUMBER.size :]
+            if kind == messages.MESSAGE_PART_FRAME:
                 self._partial[key] = text
                 if len(self._partial) > _MOST_PARTIAL_MESSAGES:
                     del self._partial[next(iter(self._partial))]
-            elif (message := files.parse_object(text)) is not None:
-                yield kind, pid, message
+            else:
+                yield kind, pid, text
 
-    def ask(self, pid: int, request: dict[str, Any]) -> bool:
+    def ask(self, pid: int, request: Request[Reply], ticket: int | None = None) -> bool:
         """Pass a request to a process's helper thread. False when nobody listens."""
-        line = json.dumps(request).encode() + b"\n"
+        line = json.dumps(RequestLine(request.action.name, ticket, vars(request))).encode() + b"\n"
         if len(line) > select.PIPE_BUF:
             raise LoaderscopeError("The request is too long for the job's pipe. Pass large arguments in a file.")
-        return _write_to_pipe(os.path.join(self.path, records.request_pipe(pid)), line)
+        return _write_to_pipe(os.path.join(self.path, messages.request_pipe(pid)), line)
 
     def forget(self, pid: int) -> None:
-        for name in (records.request_pipe(pid), records.traceback_file(pid)):
+        for name in (messages.request_pipe(pid), messages.traceback_file(pid)):
             with contextlib.suppress(OSError):
                 os.unlink(os.path.join(self.path, name))
 
 
 def tell(spool: str, kind: str, **fields: Any) -> bool:
+    """`send`, with the message given by its kind and fields."""
+    return send(spool, messages.MESSAGES[kind](**fields))
+
+
+def send(spool: str, message: messages.Message) -> bool:
     """Send the collector a short message from outside the hook."""
-    body = records.MESSAGE_BODY.pack(2**32 - 1) + json.dumps({"kind": kind, "at": time.monotonic(), **fields}).encode()
-    frame = records.FRAME_HEAD.pack(records.MESSAGE_END_FRAME, len(body), os.getpid()) + body
-    return _write_to_pipe(os.path.join(spool, records.SPOOL_PIPE), frame)
+    body = messages.MESSAGE_NUMBER.pack(2**32 - 1) + messages.encode(message, time.monotonic())
+    frame = messages.FRAME_HEAD.pack(messages.MESSAGE_END_FRAME, len(body), os.getpid()) + body
+    return _write_to_pipe(os.path.join(spool, messages.PIPE), frame)
 
 
 def _write_to_pipe(path: str, data: bytes) -> bool:

@@ -1,1 +1,1 @@
-"""One module for each request that the collector handles itself. See `desk.py`."""
+"""One module for each request that the collector handles itself. See `dispatcher.py`."""

@@ -11,11 +11,12 @@ from typing import Any
 
 from loaderscope.captures import layout
 from loaderscope.collector.capture import Capturing
-from loaderscope.collector.desk import Desk, Task
-from loaderscope.collector.job import Message
+from loaderscope.collector.dispatcher import Dispatcher, JsonObject, Task
 from loaderscope.collector.processes import Tracked
 from loaderscope.model import words
+from loaderscope.model.actions import Failure, as_json
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.probes import CancelCapture, CaptureEnded, ReleaseCaptureFiles, StartCapture
 from loaderscope.model.records import FORMAT
 from loaderscope.store import files
 
@@ -24,20 +25,19 @@ _LEAST_DISK = 16 * words.MIB
 _STOP_PATIENCE = 10.0
 _EXIT_PATIENCE = 5.0
 _CLOSING_PATIENCE = 3.0
-
-_under_way: dict[Tracked, Capturing] = {}
+_Answer = CaptureEnded | Failure | None
 
 
 def handle(
-    desk: Desk, process: Tracked, name: str, seconds: float, native: bool, python_allocators: bool
-) -> Task[dict[str, Any]]:
+    dispatcher: Dispatcher, process: Tracked, name: str, seconds: float, native: bool, python_allocators: bool
+) -> Task[JsonObject]:
     """The reply comes once the capture is saved. It has "gone" if the process ended before it began."""
     layout.check_seconds(seconds)
     if not layout.NAME.fullmatch(name):
         raise LoaderscopeError(f"{name!r} is not a capture's name. Use the same loaderscope version as the job.")
-    if process in _under_way:
+    if process in dispatcher.job.capture_listeners:
         raise LoaderscopeError(f"{process.name.capitalize()} is already being captured. Wait until that has ended.")
-    capturing = Capturing(name, process, seconds, _most_bytes(desk))
+    capturing = Capturing(name, process, seconds, _most_bytes(dispatcher))
     options = {"native": bool(native), "python_allocators": bool(python_allocators)}
     about: dict[str, Any] = {
         "format": FORMAT,
@@ -46,35 +46,36 @@ def handle(
         "samples": [],
         **options,
     }
-    folder = _make_folder(desk.recorder.folder / layout.CAPTURES, name)
-    desk.job.listeners["capturing"] = _hear
-    _under_way[process] = capturing
+    folder = _make_folder(dispatcher.recorder.folder / layout.CAPTURES, name)
+    request = StartCapture(
+        name=name,
+        seconds=seconds,
+        most_bytes=capturing.most_bytes,
+        expires=time.monotonic() + layout.START_PATIENCE,
+        **options,
+    )
+    dispatcher.job.capture_listeners[process] = capturing.hear
     try:
         try:
-            answer = yield from _record(desk, capturing, folder, about, options)
+            answer = yield from _record(dispatcher, capturing, request, folder, about)
         finally:
-            del _under_way[process]
+            del dispatcher.job.capture_listeners[process]
         if capturing.began is None:
-            return _not_begun(process, answer, closing=desk.closing)
-        about |= yield from _ending(desk, capturing, answer)
+            return _not_begun(process, answer, closing=dispatcher.closing)
+        about |= yield from _ending(dispatcher, capturing, answer)
         saver = capturing.save(folder)
     finally:
         capturing.close()
         if capturing.began is None:
             shutil.rmtree(folder, ignore_errors=True)
-    desk.recorder.event("capture", about["started"], seconds=about["seconds"], process=process.key, capture=name)
-    yield from _finish(desk, saver, folder, about)
+    dispatcher.recorder.event("capture", about["started"], seconds=about["seconds"], process=process.key, capture=name)
+    yield from _finish(dispatcher, saver, folder, about)
     return {"saved": True}
 
 
-def _hear(process: Tracked, at: float, message: Message) -> None:
-    if process in _under_way and _under_way[process].name == message["name"]:
-        _under_way[process].hear(message)
-
-
-def _most_bytes(desk: Desk) -> int:
+def _most_bytes(dispatcher: Dispatcher) -> int:
     """The capture lies in the job's memory, and must not be what takes it over its limit."""
-    row = desk.job.evidence.last
+    row = dispatcher.job.evidence.last
     headroom = words.known(row.limit - row.total - (words.known(row.outside) or 0))
     if headroom is not None and headroom / 8 < _LEAST_BYTES:
         raise LoaderscopeError(
@@ -111,40 +112,35 @@ def _unwritable(folder: Path, why: str | None) -> LoaderscopeError:
 
 
 def _record(
-    desk: Desk, capturing: Capturing, folder: Path, about: dict[str, Any], options: dict[str, bool]
-) -> Task[dict[str, Any] | None]:
-    seconds = about["asked_seconds"]
-    expires = time.monotonic() + layout.START_PATIENCE
-    limits = {"seconds": seconds, "most_bytes": capturing.most_bytes, "expires": expires}
-    patience = layout.START_PATIENCE + seconds + _STOP_PATIENCE
-    asking = desk.ask(capturing.process, "flame", patience, name=capturing.name, **limits, **options)
+    dispatcher: Dispatcher, capturing: Capturing, request: StartCapture, folder: Path, about: JsonObject
+) -> Task[_Answer]:
+    pid = capturing.process.pid
+    asking = dispatcher.ask(capturing.process, request, layout.START_PATIENCE + request.seconds + _STOP_PATIENCE)
     with contextlib.closing(asking):
         while True:
             capturing.look()
             if capturing.began is not None and "started" not in about:
-                about["started"] = desk.recorder.epoch + capturing.began
-                _tell(desk, capturing, "flame_opened")
+                about["started"] = dispatcher.recorder.epoch + capturing.began
+                dispatcher.spool.ask(pid, ReleaseCaptureFiles(request.name))
                 with contextlib.suppress(OSError):  # the last write reports it
                     files.write_object(folder / layout.ABOUT_FILE, about)
             try:
                 next(asking)
             except StopIteration as finished:
-                answer: dict[str, Any] | None = finished.value
+                answer: _Answer = finished.value
                 return answer
-            deadline = expires if capturing.began is None else capturing.began + seconds + _STOP_PATIENCE
+            deadline = (
+                request.expires if capturing.began is None else capturing.began + request.seconds + _STOP_PATIENCE
+            )
             if time.monotonic() > deadline:
-                _tell(desk, capturing, "flame_cancel")
+                dispatcher.spool.ask(pid, CancelCapture(request.name))
                 return None
             yield
 
 
-def _tell(desk: Desk, capturing: Capturing, action: str) -> None:
-    desk.spool.ask(capturing.process.pid, {"ticket": None, "action": action, "arguments": {"name": capturing.name}})
-
-
-def _not_begun(process: Tracked, answer: dict[str, Any] | None, *, closing: bool) -> dict[str, Any]:
-    if answer is not None and "error" in answer:
-        return answer
+def _not_begun(process: Tracked, answer: _Answer, *, closing: bool) -> JsonObject:
+    if isinstance(answer, Failure):
+        return as_json(answer)
     if process.ended or process.goodbye or closing:
         return {"gone": True}
     if answer is not None:
@@ -157,20 +153,20 @@ def _not_begun(process: Tracked, answer: dict[str, Any] | None, *, closing: bool
     )
 
 
-def _ending(desk: Desk, capturing: Capturing, answer: dict[str, Any] | None) -> Task[dict[str, Any]]:
+def _ending(dispatcher: Dispatcher, capturing: Capturing, answer: _Answer) -> Task[JsonObject]:
     process = capturing.process
-    answer = answer or {}
     assert capturing.began is not None
-    seconds = answer.get("seconds", time.monotonic() - capturing.began)
-    ended = answer.get("ended")
+    reply = answer if isinstance(answer, CaptureEnded) else None
+    seconds = reply.seconds if reply else time.monotonic() - capturing.began
+    ended: str | None = reply.ended if reply else None
     batches = process.fetched - capturing.fetched_before
-    if ended in ("time", "cancelled", "size"):
-        capturing.vitals = answer["vitals"]
+    if reply and reply.ended != "stopped":
+        capturing.vitals = reply.vitals
         capturing.measure()
     else:
         deadline = time.monotonic() + _EXIT_PATIENCE
-        while desk.job.processes.count(process) and not (
-            process.goodbye or desk.closing or time.monotonic() > deadline
+        while dispatcher.job.processes.count(process) and not (
+            process.goodbye or dispatcher.closing or time.monotonic() > deadline
         ):
             yield
         if process.goodbye or process.exit_code == 0:
@@ -178,7 +174,7 @@ def _ending(desk: Desk, capturing: Capturing, answer: dict[str, Any] | None) -> 
         elif process.ended is not None:
             ended = "exited" if ended == "stopped" or _went_with_trainer(process) else "killed"
         else:
-            ended = "stopped" if desk.closing or answer else "unanswered"
+            ended = "stopped" if dispatcher.closing or answer else "unanswered"
     ended = "size" if capturing.overflowed else ended
     return {"seconds": seconds, "ended": ended, "batches": batches, "samples": capturing.samples}
 
@@ -189,13 +185,13 @@ def _went_with_trainer(process: Tracked) -> bool:
     return isinstance(trainer, Tracked) and trainer.goodbye == "finished"
 
 
-def _finish(desk: Desk, saver: subprocess.Popen[bytes], folder: Path, about: dict[str, Any]) -> Task[None]:
+def _finish(dispatcher: Dispatcher, saver: subprocess.Popen[bytes], folder: Path, about: JsonObject) -> Task[None]:
     problem = None
     try:
         files.write_object(folder / layout.ABOUT_FILE, about)
     except OSError as error:
         problem = error.strerror
-    while saver.poll() is None and not desk.closing:
+    while saver.poll() is None and not dispatcher.closing:
         yield
     # A scheduler ends whatever is left once the job has ended, so the saver is given a moment.
     with contextlib.suppress(subprocess.TimeoutExpired):

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import ctypes
-import linecache
 import os
 import re
 from typing import Any
 
-from loaderscope.census.inspection import is_own_file, is_user_file
-from loaderscope.collector.desk import Desk, Task
+from loaderscope.collector import dumps
+from loaderscope.collector.dispatcher import Dispatcher, JsonObject, Task
 from loaderscope.collector.processes import Tracked
 from loaderscope.linux import procfs
-from loaderscope.model import records, words
-from loaderscope.store import files, quotations
+from loaderscope.model import spool
+from loaderscope.model.actions import as_json
+from loaderscope.model.probes import Frame, ReadStack, Stack
+from loaderscope.store import files
 
 _HELPER_PATIENCE = 1.5
 _SIGNAL_PATIENCE = 1.5
-_FRAME = re.compile(r'^  File "(.*)", line (\d+|\?+) in (.*)$', re.MULTILINE)
-_ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U(00(?:0[0-9a-f]|10)[0-9a-f]{4}))")
 
 
-def handle(desk: Desk, process: Tracked | None) -> Task[dict[str, Any]]:
-    wanted = [process] if process else [each for each in desk.job.processes.live.values() if each.role != "other"]
-    pending = [stack_of(desk, each, user_asked=True) for each in wanted]
+def handle(dispatcher: Dispatcher, process: Tracked | None) -> Task[JsonObject]:
+    wanted = [process] if process else [each for each in dispatcher.job.processes.live.values() if each.role != "other"]
+    pending = [_for_reader(dispatcher, each) for each in wanted]
     stacks = []
     while pending:
         for task in list(pending):
@@ -37,60 +36,74 @@ def handle(desk: Desk, process: Tracked | None) -> Task[dict[str, Any]]:
     return {"processes": stacks}
 
 
-def stack_of(desk: Desk, process: Tracked, *, user_asked: bool = False) -> Task[dict[str, Any]]:
-    """Frames come innermost first. With none, "missing" says why."""
-    asked = desk.recorder.now()
+def _for_reader(dispatcher: Dispatcher, process: Tracked) -> Task[JsonObject]:
+    stack, missing = yield from stack_of(dispatcher, process, user_asked=True)
+    return {
+        "pid": process.pid,
+        "rank": process.rank,
+        "role": process.role,
+        "worker": process.worker,
+        "loader": process.loader and process.loader.number,
+        "missing": missing,
+        **as_json(stack),
+    }
+
+
+def stack_of(dispatcher: Dispatcher, process: Tracked, *, user_asked: bool = False) -> Task[tuple[Stack, str | None]]:
+    """Its stack and, if that has no frames, the reason."""
+    asked = dispatcher.recorder.now()
     why = "It is stopped, or too busy to answer." if process.hooked else "The hook is not running in it."
-    answer = yield from desk.ask(process, "stacks", _HELPER_PATIENCE)
-    if answer is None or "error" in answer:
-        frames: list[dict[str, Any]] = []
+    stack = yield from dispatcher.ask(process, ReadStack(), _HELPER_PATIENCE)
+    if not isinstance(stack, Stack):
+        frames: list[Frame] = []
         if process.hooked and process.ended is None and process.heard < asked:
-            frames = yield from _by_signal(desk, process)
+            frames = yield from _by_signal(dispatcher, process)
         elif process.hooked and user_asked:
             # It makes progress, so it lets go of the GIL now and then. A signal could catch its frames changing.
-            frames = ((yield from desk.ask(process, "stacks", _SIGNAL_PATIENCE)) or {}).get("frames", [])
-        elif user_asked and _is_attached(desk):
+            again = yield from dispatcher.ask(process, ReadStack(), _SIGNAL_PATIENCE)
+            frames = again.frames if isinstance(again, Stack) else []
+        elif user_asked and _is_attached(dispatcher):
             # py-spy pauses the process for a moment, which only a user may decide.
             from loaderscope.collector import pyspy
 
-            frames, reason = yield from pyspy.stack_of(desk, process)
+            frames, reason = yield from pyspy.stack_of(dispatcher, process)
             why = reason or why
         fetch = process.fetch
-        answer = {
-            "frames": frames,
-            "indices": list(fetch.indices) if fetch else [],
-            "fetching_seconds": fetch and desk.recorder.now() - fetch.since,
-        }
-    missing = None if answer["frames"] else "It has ended." if process.ended else why
-    identity = {"pid": process.pid, "rank": process.rank, "role": process.role, "worker": process.worker}
-    return identity | {"loader": process.loader and process.loader.number, "missing": missing} | answer
+        stack = Stack(
+            frames=frames,
+            indices=list(fetch.indices) if fetch else [],
+            fetching_seconds=dispatcher.recorder.now() - fetch.since if fetch else None,
+        )
+    if stack.frames:
+        return stack, None
+    return stack, "It has ended." if process.ended else why
 
 
-def _is_attached(desk: Desk) -> bool:
-    return (files.read_object(desk.recorder.folder, "node.json") or {}).get("mode") == "attach"
+def _is_attached(dispatcher: Dispatcher) -> bool:
+    return (files.read_object(dispatcher.recorder.folder, "node.json") or {}).get("mode") == "attach"
 
 
-def _by_signal(desk: Desk, process: Tracked) -> Task[list[dict[str, Any]]]:
+def _by_signal(dispatcher: Dispatcher, process: Tracked) -> Task[list[Frame]]:
     number, thread = process.listener or (None, 0)
     caught = re.search(rb"SigCgt:\s+(\w+)", procfs.read(f"/proc/{process.pid}/status"))
     tgkill = getattr(ctypes.CDLL(None), "tgkill", None)
     # Without its handler, the signal would kill the process.
     if not number or not caught or not int(caught[1], 16) >> (number - 1) & 1 or tgkill is None:
         return []
-    path = os.path.join(desk.spool.path, records.traceback_file(process.pid))
+    path = os.path.join(dispatcher.spool.path, spool.traceback_file(process.pid))
     if not _still_open(process.pid, path):
         return []
     os.truncate(path, 0)
     tgkill(process.pid, thread, number)
-    deadline = desk.recorder.now() + _SIGNAL_PATIENCE
+    deadline = dispatcher.recorder.now() + _SIGNAL_PATIENCE
     before = b""
-    while desk.recorder.now() < deadline and not desk.closing:
+    while dispatcher.recorder.now() < deadline and not dispatcher.closing:
         yield
         text = before
         before = procfs.read(path)
         if text and text == before:
             os.truncate(path, 0)
-            return parse_dump(text)
+            return dumps.frames_in(text)
     return []
 
 
@@ -100,25 +113,5 @@ def _still_open(pid: int, path: str) -> bool:
 
 
 def parse_dump(dump: bytes) -> list[dict[str, Any]]:
-    """The frames of the thread that loads batches, from faulthandler's text."""
-    threads = [found for block in dump.decode(errors="replace").split("\n\n") if (found := _FRAME.findall(block))]
-    loading = [frames for frames in threads if any("torch/utils/data/" in file for file, _, _ in frames)]
-    frames = []
-    for file, line, function in (loading or threads or [[]])[-1]:
-        if not is_own_file(file):
-            frames.append(_frame(_unescaped(function), _unescaped(file), int(line) if line.isdecimal() else None))
-        if function == "_worker_loop":
-            break
-    return frames
-
-
-def _frame(function: str, file: str, line: int | None) -> dict[str, Any]:
-    user = is_user_file(file)
-    readable = user and os.path.isabs(file) and os.path.isfile(file)
-    source = words.printable(quotations.source_line(linecache.getlines(file), line)) if readable else ""
-    return {"function": function, "file": quotations.mask_urls(file), "line": line, "user": user, "source": source}
-
-
-def _unescaped(name: str) -> str:
-    """faulthandler writes only ASCII."""
-    return words.printable(_ESCAPE.sub(lambda match: chr(int(match[1] or match[2] or match[3], 16)), name))
+    """`dumps.frames_in`, as plain JSON."""
+    return [as_json(frame) for frame in dumps.frames_in(dump)]

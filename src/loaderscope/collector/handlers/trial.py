@@ -5,16 +5,17 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from loaderscope.collector.desk import Desk, Task
+from loaderscope.collector.dispatcher import Dispatcher, JsonObject, Task
 from loaderscope.collector.processes import Tracked
+from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import files
 
 
-def handle(desk: Desk, process: Tracked | None, name: str, plan: dict[str, Any]) -> Task[dict[str, Any]]:
+def handle(dispatcher: Dispatcher, process: Tracked | None, name: str, plan: dict[str, Any]) -> Task[JsonObject]:
     # The sandbox stands above the collector, which only starts it.
-    supervisor = importlib.import_module("loaderscope.trials.supervisor.main")
-    run = desk.recorder.folder.parent.parent
+    supervisor = importlib.import_module(Program.SUPERVISOR.value)
+    run = dispatcher.recorder.folder.parent.parent
     trials = run / supervisor.folders.TRIALS
     if name not in files.entries(trials, folders=True):
         raise LoaderscopeError(f"The trial's folder is not in {trials}. Ask as the job's owner.")

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Verdict
+from loaderscope.diagnosis.evidence import Evidence, Judgement, Loader, Member, Probe
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
+from loaderscope.model.probes import DataFile
 from loaderscope.model.words import MIB
 
 _SUSPICIOUS = 48 * MIB
@@ -23,29 +24,29 @@ def _disk_read(member: Member) -> float:
     return words.known(begun[-1].disk_read - (0 if forked else begun[0].disk_read)) or 0
 
 
-def page_cache(evidence: Evidence) -> Iterator[Verdict | Probe]:
+def page_cache(evidence: Evidence) -> Iterator[Judgement | Probe]:
     for loader in evidence.loaders:
         readers = loader.workers if loader.settings["num_workers"] else [loader.trainer]
         read = sum(map(_disk_read, readers))
         live = [reader for reader in readers if reader.ended is None and reader.rows.items]
         if live and (read >= _SUSPICIOUS or live[0].last.cache >= _LEAST):
             yield Probe("files", live[0])
-        looks = [reader.results["files"] for reader in readers if "files" in reader.results]
-        files = max(looks, key=lambda look: look.time).found["files"] if looks else []
-        mapped = sum(file["mapped"] for file in files)
+        looks = [reader.results.files for reader in readers if reader.results.files]
+        files = max(looks, key=lambda look: look.time).found.files if looks else []
+        mapped = sum(file.mapped for file in files)
         if looks and max(read, mapped) >= _LEAST:
             finding = _finding(evidence, loader, files, read, mapped)
             standing = evidence.standing.get(("cache", loader.key))
             if standing is None or standing.severity == "note" or finding.severity != "note":
-                yield Verdict(("cache", loader.key), finding)
+                yield Judgement(("cache", loader.key), finding)
 
 
-def _finding(evidence: Evidence, loader: Loader, files: list[dict[str, int]], read: float, mapped: float) -> Finding:
-    def cached(file: dict[str, int]) -> float:
-        return max(file["mapped"], file["cached"] or 0)
+def _finding(evidence: Evidence, loader: Loader, files: list[DataFile], read: float, mapped: float) -> Finding:
+    def cached(file: DataFile) -> float:
+        return max(file.mapped, file.cached or 0)
 
     named = sorted((file for file in files if cached(file) >= max(read, mapped) / 16), key=cached, reverse=True)
-    names = [os.path.basename(str(file["path"])) for file in named]
+    names = [os.path.basename(file.path) for file in named]
     amount = words.size(sum(map(cached, named)) if named else read)
     facts = [f"The loader has read {words.size(read)} from disk."] if read >= _SUSPICIOUS else []
     if mapped >= _SUSPICIOUS:
@@ -53,7 +54,7 @@ def _finding(evidence: Evidence, loader: Loader, files: list[dict[str, int]], re
             f"{words.size(mapped)} of mapped data files counts in a "
             "loading process's RSS, and not in its private memory."
         )
-    facts += [f"{words.size(cached(file))} of {file['path']} is cached." for file in named[:3]]
+    facts += [f"{words.size(cached(file))} of {file.path} is cached." for file in named[:3]]
     node = evidence.last
     what = words.listing(names) or "the data that it reads"
     charged = node.total + (

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loaderscope.diagnosis.evidence import Evidence, Verdict
+from loaderscope.diagnosis.evidence import Evidence, Judgement
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
 
 
-def in_workers(evidence: Evidence) -> Iterator[Verdict]:
+def in_workers(evidence: Evidence) -> Iterator[Judgement]:
     for loader in evidence.loaders:
         users = [worker for worker in loader.live_workers if worker.last.gpu_memory > 0 or worker.started_cuda]
         if not users:
@@ -37,4 +37,4 @@ def in_workers(evidence: Evidence) -> Iterator[Verdict]:
             loader.number,
             loader.rank,
         )
-        yield Verdict(("cuda", loader.key), finding)
+        yield Judgement(("cuda", loader.key), finding)

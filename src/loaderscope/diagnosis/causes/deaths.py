@@ -7,7 +7,7 @@ import signal
 from collections.abc import Iterator
 
 from loaderscope.diagnosis import culprits
-from loaderscope.diagnosis.evidence import Death, Evidence, Member, Verdict
+from loaderscope.diagnosis.evidence import Death, Evidence, Judgement, Member
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
 from loaderscope.model.records import NodeRow
@@ -16,13 +16,13 @@ from loaderscope.model.words import MIB
 CRASHES = (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGFPE, -signal.SIGILL)
 
 
-def killed(evidence: Evidence) -> Iterator[Verdict]:
+def killed(evidence: Evidence) -> Iterator[Judgement]:
     for death in evidence.deaths:
         member = death.member
         subject = ("death", member.rank, member.loader and member.loader.key)
         if subject not in evidence.standing:  # the first of a loader's deaths is the one that matters
             before = [row for row in evidence.recent if row.time <= (member.ended or 0)] or [evidence.last]
-            yield Verdict(subject, _finding(death, before[-1]))
+            yield Judgement(subject, _finding(death, before[-1]))
 
 
 def how_it_ended(code: int | None) -> str:

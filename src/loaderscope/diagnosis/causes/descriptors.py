@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from loaderscope.diagnosis import culprits
-from loaderscope.diagnosis.evidence import Evidence, Member, Probe, Verdict
+from loaderscope.diagnosis.evidence import Evidence, Judgement, Member, Probe
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.trend import Trend, points_of, trend
 from loaderscope.model import words
@@ -22,7 +22,7 @@ def _opened(member: Member) -> float:
     return words.known(member.last.descriptors - begun.descriptors) or 0
 
 
-def leaked(evidence: Evidence) -> Iterator[Verdict | Probe]:
+def leaked(evidence: Evidence) -> Iterator[Judgement | Probe]:
     workers = [max(loader.workers, key=_opened) for loader in evidence.loaders if loader.workers]
     for member in evidence.trainers + workers:
         subject = ("descriptors", member.rank, member.loader and member.loader.key)
@@ -34,18 +34,18 @@ def leaked(evidence: Evidence) -> Iterator[Verdict | Probe]:
         # A job that dies of this often does so within seconds.
         exhausted = member.last.descriptors >= 0.8 * member.descriptor_limit and _opened(member) >= _LEAST
         if (moving.steady and _opened(member) >= _LEAST) or exhausted:
-            yield Verdict(subject, _finding(member, moving))
+            yield Judgement(subject, _finding(member, moving))
         elif moving.levelled and standing is not None and standing.severity != "note" and not evidence.ended:
             most = max(words.known(row.descriptors) or 0 for row in member.rows.items)
             outlook = f"The number has stopped growing, at {most:,.0f} of an allowed {member.descriptor_limit:,.0f}."
             if most < member.descriptor_limit / 2:
-                yield Verdict(subject, dataclasses.replace(standing, severity="note", outlook=outlook))
+                yield Judgement(subject, dataclasses.replace(standing, severity="note", outlook=outlook))
 
 
 def _finding(member: Member, moving: Trend) -> Finding:
     pile = max(culprits.piles(member), key=lambda each: each.added_descriptors, default=None)
     pile = pile if pile and pile.added_descriptors > 0 else None
-    kind, amount = next(iter((member.found("files") or {}).get("kinds", ())), (None, 0))
+    kind, amount = member.results.files.found.kinds[0] if member.results.files else (None, 0)
     held = f"{member.name.capitalize()} has {member.last.descriptors:,.0f} open descriptors and keeps opening more"
     facts = [f"It gained {moving.grown:,.0f} in {words.duration(moving.seconds)}."] if moving.seconds else []
     facts += [f"At the last look, {amount:,} of them were {kind}."] if kind else []
@@ -65,6 +65,7 @@ def _finding(member: Member, moving: Trend) -> Finding:
         outlook = f"At this pace it reaches its limit of {limit:,.0f} in {span}, and fails with {_ERROR}. {advice}"
     summary = f"{held}. `{pile.path}` holds them." if pile else f"{held}."
     severity = "critical" if left is not None and left < 600 else "warning"
-    culprit = pile.path if pile else kind if kind and kind.startswith("files") else None
+    folder = kind if kind and kind.startswith("files") else None
+    culprit = pile.path if pile else folder
     number = member.loader.number if member.loader else None
     return Finding("fd-leak", severity, culprit, summary, tuple(facts), (), outlook, number, member.rank)

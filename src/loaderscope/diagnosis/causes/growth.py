@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from loaderscope.diagnosis import culprits, sizing
 from loaderscope.diagnosis.causes import streams
 from loaderscope.diagnosis.culprits import Pile
-from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Verdict
+from loaderscope.diagnosis.evidence import Evidence, Judgement, Loader, Member, Probe
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.forecast import Driver, forecast, in_words
 from loaderscope.diagnosis.trend import SHORTEST_SECONDS, Trend, points_of, trend
 from loaderscope.model import words
-from loaderscope.model.records import GAP, UNSENT_BATCHES
+from loaderscope.model.actions import UNSENT_BATCHES
+from loaderscope.model.records import GAP
 from loaderscope.model.words import MIB
 
 SUSPICIOUS = 12 * MIB
 LEAST = 32 * MIB
 _LEAST_UNEVEN = 96 * MIB
 _TYPICAL_BLOCK = 128
-Said = Iterator[Verdict | Probe | Driver]
+Said = Iterator[Judgement | Probe | Driver]
 
 
 class Heap(NamedTuple):
@@ -56,7 +57,7 @@ def in_workers(evidence: Evidence) -> Said:
         if suspects and _taken(suspects[0]) >= LEAST:
             # Probes follow one worker. Where they grow alike, that is the one to judge.
             alike = [worker for worker in suspects if _taken(worker) >= 0.6 * _taken(suspects[0])]
-            worker = max(alike, key=lambda each: each.results["census"].row.fetched if "census" in each.results else 0)
+            worker = max(alike, key=lambda each: each.results.census.row.fetched if each.results.census else 0)
             yield from _judge(evidence, worker, loader, ("growth", loader.key))
 
 
@@ -82,7 +83,7 @@ def _taken(worker: Member) -> float:
     return max(fresh, words.known(vitals[-1].malloc_used - vitals[0].malloc_used) or 0 if vitals else 0)
 
 
-def _judge(evidence: Evidence, member: Member, loader: Loader | None, subject: object) -> Said:
+def _judge(evidence: Evidence, member: Member, loader: Loader | None, subject: Hashable) -> Said:
     column = _column(member)
     moving = trend(points_of(member, column), LEAST)
     piles = culprits.piles(member)
@@ -94,7 +95,7 @@ def _judge(evidence: Evidence, member: Member, loader: Loader | None, subject: o
     if loader and loader.settings["iterable"] and not (moving.steady and pile and not streams.is_buffer(pile)):
         buffering = streams.buffering(evidence, member, loader, _taken(member), moving, pile)
         if buffering is not None:
-            yield Verdict(subject, buffering)
+            yield Judgement(subject, buffering)
             return
         if standing is not None and standing.cause == "stream-buffer":
             return
@@ -106,28 +107,28 @@ def _judge(evidence: Evidence, member: Member, loader: Loader | None, subject: o
         yield _driver(member, loader, moving, pile)
     if (moving.steady or is_uneven) and not _awaits_probes(evidence, member, moving):
         if member.ended is None or standing is None:
-            yield Verdict(subject, _explain(evidence, member, loader, moving, pile, piles))
+            yield Judgement(subject, _explain(evidence, member, loader, moving, pile, piles))
     elif moving.levelled and standing is not None and standing.severity != "note":
         if standing.cause == "allocator-retention" and moving.grown >= _LEAST_UNEVEN:
             return  # the memory is still held, and a trim would return it
         summary = f"Memory in {member.name} grew by {words.size(moving.grown)}, and is levelling off."
         outlook = "A cache that has filled looks like this. This becomes a warning again if the growth resumes."
-        yield Verdict(
+        yield Judgement(
             subject, dataclasses.replace(standing, severity="note", summary=summary, outlook=outlook, fixes=())
         )
 
 
 def _awaits_probes(evidence: Evidence, member: Member, moving: Trend) -> bool:
     """A moment's wait spares the user a first finding that names the wrong cause."""
-    is_probed = member.results.get("census") is not member.first_results.get("census")
+    is_probed = member.results.census is not member.first_census
     return member.seen_inside and member.ended is None and not is_probed and moving.seconds < 15 and not evidence.ended
 
 
 def _peak_growth(member: Member, loader: Loader | None, moving: Trend, pile: Pile | None) -> float:
     """What is still to come before a cache is full, or before the worker is replaced."""
     remaining = math.inf
-    if pile is not None and pile.holder["bound"] and pile.holder["length"]:
-        remaining = pile.holder["bytes"] * (pile.holder["bound"] / pile.holder["length"] - 1)
+    if pile is not None and pile.holder.bound and pile.holder.length:
+        remaining = pile.holder.bytes * (pile.holder.bound / pile.holder.length - 1)
     if loader is not None and member.seen_inside and (batches := sizing.worker_batches_per_epoch(loader)):
         remaining = min(remaining, max(0, batches - member.fetched) * moving.grown / moving.batches)
     return remaining
@@ -164,25 +165,25 @@ def _explain(
         ("recycle-workers",) if loader and member.seen_inside and not loader.settings["iterable"] else ()
     )
     if pile is None and heap.free > 0.5 and not heap.used > 0.35:
-        pile = max(piles, key=lambda each: (each.holder["tensors"] > 0, each.added_items), default=None)
+        pile = max(piles, key=lambda each: (each.holder.tensors > 0, each.added_items), default=None)
         pile = pile if pile and pile.added_items else None
         cause = "allocator-retention"
         fixes = ("trim-heap",)
         pinned = f" The small objects kept in `{pile.path}` are the likely reason." if pile else ""
         summary = f"{who} grows by {pace} because malloc keeps memory that has been freed.{pinned}"
         expected += " Keep plain numbers (`.item()`) rather than small tensors, or set MALLOC_MMAP_THRESHOLD_=131072."
-    elif pile := pile or next((each for each in piles if each.holder["graph"] and each.added_items), None):
+    elif pile := pile or next((each for each in piles if each.holder.graph and each.added_items), None):
         cause = "leak"
         summary = f"{who} keeps adding to `{pile.path}`, and grows by {pace}."
-        if pile.holder["graph"]:
+        if pile.holder.graph:
             facts.append("It keeps autograd graphs alive. Store `.item()` or `.detach()` instead.")
-        if pile.holder["bound"]:
-            facts.append(f"It is bounded at {words.count(pile.holder['bound'], 'item')}.")
+        if pile.holder.bound:
+            facts.append(f"It is bounded at {words.count(pile.holder.bound, 'item')}.")
             if outlook.soonest is None:
                 severity = "note"
                 fixes = ()
                 summary = f"{who} is filling the bounded cache `{pile.path}`."
-        elif not pile.holder["graph"]:
+        elif not pile.holder.graph:
             expected += " Bound it, or keep less in it."
     elif max(words.known(share) or 0 for share in (heap.used, heap.arrow, heap.python)) > 0.5:
         cause = "leak"
@@ -197,7 +198,8 @@ def _explain(
         cause = "unexplained-growth"
         summary = f"{who} grows by {pace}, and no allocator or container accounts for it."
         expected += f" Next, run `{member.flame_command} --native`, which also sees memory that is mapped directly."
-    cause = cause if cause != "leak" else "main-leak" if loader is None else "worker-leak"
+    if cause == "leak":
+        cause = "main-leak" if loader is None else "worker-leak"
     facts += [pile.sentence()] if pile else []
     number = loader.number if loader else None
     return Finding(

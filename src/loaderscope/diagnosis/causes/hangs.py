@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from loaderscope.diagnosis import culprits, settings
-from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Verdict
+from loaderscope.diagnosis.evidence import Evidence, Judgement, Loader, Member, Probe
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
 
@@ -17,14 +17,14 @@ _TIMES_SLOWEST = 5
 _PROBE_LEAD = 5.0
 
 
-def stuck(evidence: Evidence) -> Iterator[Verdict | Probe]:
+def stuck(evidence: Evidence) -> Iterator[Judgement | Probe]:
     for loader in evidence.loaders:
         subject = ("hang", loader.key)
         standing = evidence.standing.get(subject)
         if loader.waiting_since is None:
             if standing is not None and standing.severity != "note" and loader.received > loader.received_at_hang:
                 summary = f"Loader {loader.number} stalled for a while, and then went on."
-                yield Verdict(
+                yield Judgement(
                     subject, dataclasses.replace(standing, severity="note", summary=summary, outlook=None, fixes=())
                 )
             continue
@@ -40,7 +40,7 @@ def stuck(evidence: Evidence) -> Iterator[Verdict | Probe]:
             yield from settings.check(loader)
         if waited > patience and loader.trainer.ended is None and (member.ended is None or standing is None):
             loader.received_at_hang = loader.received
-            yield Verdict(subject, _finding(evidence, loader, member, waited, is_first))
+            yield Judgement(subject, _finding(evidence, loader, member, waited, is_first))
 
 
 def _holding_up(loader: Loader) -> Member:
@@ -53,8 +53,8 @@ def _holding_up(loader: Loader) -> Member:
 
 
 def _finding(evidence: Evidence, loader: Loader, member: Member, waited: float, is_first: bool) -> Finding:
-    probe = member.results.get("stack")
-    frames = probe.found["frames"] if probe and probe.time > (loader.waiting_since or 0) else []
+    probe = member.results.stack
+    frames = probe.found.frames if probe and probe.time > (loader.waiting_since or 0) else []
     culprit = culprits.users_frame(frames)
     recent = [row for row in member.rows.items if row.time > evidence.now - min(waited, 15) + 1] or [member.last]
     cpu = sum(words.known(row.cpu) or 0 for row in recent) / len(recent)

@@ -6,12 +6,12 @@ import dataclasses
 from collections.abc import Iterator
 
 from loaderscope.diagnosis import culprits, sizing
-from loaderscope.diagnosis.evidence import Evidence, Loader, Probe, Verdict
+from loaderscope.diagnosis.evidence import Evidence, Judgement, Loader, Probe
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.forecast import Driver, forecast, in_words
 from loaderscope.diagnosis.trend import trend
 from loaderscope.model import words
-from loaderscope.model.records import UNSENT_BATCHES
+from loaderscope.model.actions import UNSENT_BATCHES
 from loaderscope.model.words import MIB
 
 _LEAST = 160 * MIB
@@ -19,7 +19,7 @@ _LEAST_KEPT = 32 * MIB
 _DEFAULT_FACTOR = 2
 
 
-def in_flight(evidence: Evidence) -> Iterator[Verdict | Probe | Driver]:
+def in_flight(evidence: Evidence) -> Iterator[Judgement | Probe | Driver]:
     for loader in (loader for loader in evidence.loaders if loader.live_workers and loader.in_flight_bytes.items):
         points = loader.in_flight_bytes.items
         queue = (loader.settings["prefetch_factor"] or _DEFAULT_FACTOR) * loader.settings["num_workers"]
@@ -37,18 +37,17 @@ def in_flight(evidence: Evidence) -> Iterator[Verdict | Probe | Driver]:
             and shared < max(point[2] for point in points) / 4
         ):
             summary = "The trainer kept the batches that it received for a while, and has let them go."
-            yield Verdict(
+            yield Judgement(
                 ("kept", loader.key), dataclasses.replace(kept, severity="note", summary=summary, outlook=None)
             )
-        holders = [
-            holder for worker in loader.live_workers for holder in (worker.found("census") or {}).get("holders", ())
-        ]
-        unsent = max((holder["bytes"] for holder in holders if holder["path"] == UNSENT_BATCHES), default=0)
+        censuses = [worker.results.census.found for worker in loader.live_workers if worker.results.census]
+        holders = [holder for census in censuses for holder in census.holders]
+        unsent = max((holder.bytes for holder in holders if holder.path == UNSENT_BATCHES), default=0)
         waiting = max(shared, unsent * len(loader.live_workers))
         is_large = waiting >= _LEAST or shared >= evidence.last.shm_size / 2
         if is_large and loader.queued >= queue / 2 and waiting > loader.most_in_flight:
             loader.most_in_flight = waiting
-            yield Verdict(("prefetch", loader.key), _prefetched(evidence, loader, waiting, shared, queue))
+            yield Judgement(("prefetch", loader.key), _prefetched(evidence, loader, waiting, shared, queue))
 
 
 def _prefetched(evidence: Evidence, loader: Loader, waiting: float, shared: float, queue: int) -> Finding:
@@ -66,15 +65,15 @@ def _prefetched(evidence: Evidence, loader: Loader, waiting: float, shared: floa
         "It does not grow further, but it scales with the workers and the batch size. "
         "The workers are ahead, so a shorter queue costs no speed."
     )
-    fixes = ("prefetch=1", "prefetch=2") if factor > _DEFAULT_FACTOR else ("prefetch=1",) if factor > 1 else ()
+    fixes = tuple(f"prefetch={smaller}" for smaller in (1, _DEFAULT_FACTOR) if smaller < factor)
     severity = "warning" if factor > _DEFAULT_FACTOR or crowds else "note"
     return Finding(
         "prefetch-memory", severity, setting, summary, tuple(facts), fixes, outlook, loader.number, loader.rank
     )
 
 
-def _kept(evidence: Evidence, loader: Loader, driver: Driver) -> Iterator[Verdict | Probe | Driver]:
-    yield from (driver, Probe("census", loader.trainer), Verdict(("prefetch", loader.key), None))
+def _kept(evidence: Evidence, loader: Loader, driver: Driver) -> Iterator[Judgement | Probe | Driver]:
+    yield from (driver, Probe("census", loader.trainer), Judgement(("prefetch", loader.key), None))
     pile = next((pile for pile in culprits.piles(loader.trainer) if pile.added_descriptors > 0), None)
     node = evidence.last
     outlook = forecast([driver], evidence.last)
@@ -103,4 +102,4 @@ def _kept(evidence: Evidence, loader: Loader, driver: Driver) -> Iterator[Verdic
         loader.number,
         loader.rank,
     )
-    yield Verdict(("kept", loader.key), finding)
+    yield Judgement(("kept", loader.key), finding)

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from loaderscope.diagnosis import culprits, settings, sizing
-from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Verdict
+from loaderscope.diagnosis.evidence import Evidence, Judgement, Loader, Member, Probe
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
+from loaderscope.model.probes import ThreadLoad
 
 _SUSPICIOUS = 0.2
 _STARVED = 0.3
@@ -48,7 +49,7 @@ def _waiting(loader: Loader) -> Waiting:
     )
 
 
-def starved(evidence: Evidence) -> Iterator[Verdict | Probe]:
+def starved(evidence: Evidence) -> Iterator[Judgement | Probe]:
     for loader in evidence.loaders:
         subject = ("starved", loader.key)
         waiting = _waiting(loader)
@@ -65,19 +66,19 @@ def starved(evidence: Evidence) -> Iterator[Verdict | Probe]:
                 continue
             crowded = _oversubscribed(evidence, loader, readers, waiting)
             if crowded is not None:
-                yield Verdict(("threads", loader.key), crowded)
-            yield Verdict(subject, _input_bound(evidence, loader, readers, waiting))
+                yield Judgement(("threads", loader.key), crowded)
+            yield Judgement(subject, _input_bound(evidence, loader, readers, waiting))
         elif (share := _held_up(loader, waiting)) >= _HELD_UP:
             yield Probe("stack", loader.trainer)
-            yield Verdict(subject, _slow_hand_over(loader, share))
+            yield Judgement(subject, _slow_hand_over(loader, share))
         elif (
             waiting.share < _RECOVERED and share < _HELD_UP / 2 and standing is not None and standing.severity != "note"
         ):
             summary = f"The loop waited for loader {loader.number} earlier, and no longer does."
-            yield Verdict(
+            yield Judgement(
                 subject, dataclasses.replace(standing, severity="note", summary=summary, outlook=None, fixes=())
             )
-            yield Verdict(("threads", loader.key), None)
+            yield Judgement(("threads", loader.key), None)
 
 
 def _held_up(loader: Loader, waiting: Waiting) -> float:
@@ -89,9 +90,9 @@ def _held_up(loader: Loader, waiting: Waiting) -> float:
 
 
 def _slow_hand_over(loader: Loader, share: float) -> Finding:
-    frames = (loader.trainer.found("stack") or {}).get("frames", [])
-    depth = next((depth for depth, frame in enumerate(frames) if frame["file"].endswith("dataloader.py")), 0)
-    culprit = culprits.users_frame([frame for frame in frames[:depth] if frame["user"]])
+    frames = loader.trainer.results.stack.found.frames if loader.trainer.results.stack else []
+    depth = next((depth for depth, frame in enumerate(frames) if frame.file.endswith("dataloader.py")), 0)
+    culprit = culprits.users_frame([frame for frame in frames[:depth] if frame.user])
     summary = f"The loop spends {min(share, 1):.0%} of its time inside `next()`, although the batches are finished."
     facts = ["So the time goes to the trainer's own part: running the sampler, and receiving each batch."]
     facts += [f"A look at its stack found it in {culprit}."] if culprit else []
@@ -99,15 +100,15 @@ def _slow_hand_over(loader: Loader, share: float) -> Finding:
     return Finding("input-bound", "warning", culprit, summary, tuple(facts), (), outlook, loader.number, loader.rank)
 
 
-def _busy_threads(member: Member) -> list[list[float]]:
-    """Those that run, or want to, for a good part of the time. Each is its running and its waiting share."""
-    threads = (member.found("threads") or {}).get("threads", [])
-    busiest = max((running for running, _ in threads), default=0)
-    return [each for each in threads if sum(each) >= _BUSY_THREAD and each[0] >= busiest / 3]
+def _busy_threads(member: Member) -> list[ThreadLoad]:
+    """Those that run, or want to, for a good part of the time."""
+    threads = member.results.threads.found.threads if member.results.threads else []
+    busiest = max((each.running for each in threads), default=0)
+    return [each for each in threads if sum(each) >= _BUSY_THREAD and each.running >= busiest / 3]
 
 
 def _oversubscribed(evidence: Evidence, loader: Loader, readers: list[Member], waiting: Waiting) -> Finding | None:
-    worker = max(readers, key=lambda reader: ("pools" in reader.results, len(_busy_threads(reader))))
+    worker = max(readers, key=lambda reader: (reader.results.has("pools"), len(_busy_threads(reader))))
     busy = _busy_threads(worker)
     cores = evidence.last.cores
     workers = sum(
@@ -115,10 +116,10 @@ def _oversubscribed(evidence: Evidence, loader: Loader, readers: list[Member], w
         for each in evidence.loaders
         if each is loader or (each.rank != loader.rank and each.number == loader.number)
     )
-    pools = (worker.found("pools") or {}).get("pools")
+    pools = worker.results.pools.found.pools if worker.results.pools else []
     if len(busy) < 2 or not pools or not workers * len(busy) > cores:
         return None
-    queued = sum(waited for _, waited in busy) / sum(map(sum, busy))
+    queued = sum(each.queued for each in busy) / sum(each.running + each.queued for each in busy)
     if queued < 0.25:
         return None
     setting, size = pools[0]
@@ -147,19 +148,18 @@ def _oversubscribed(evidence: Evidence, loader: Loader, readers: list[Member], w
 
 
 def _input_bound(evidence: Evidence, loader: Loader, readers: list[Member], waiting: Waiting) -> Finding:
-    profiles = [reader.results["profile"] for reader in readers if (reader.found("profile") or {}).get("lines")]
-    lines = max(profiles, key=lambda result: result.time).found["lines"] if profiles else []
+    profiles = [result for reader in readers if (result := reader.results.profile) and result.found.lines]
+    lines = max(profiles, key=lambda result: result.time).found.lines if profiles else []
     culprit = culprits.place(lines[0]) if lines else None
-    if lines and lines[0]["callers"]:
-        culprit = f"{culprit}, called from {lines[0]['callers'][-1]}"
+    if lines and lines[0].callers:
+        culprit = f"{culprit}, called from {lines[0].callers[-1]}"
     standing = evidence.standing.get(("starved", loader.key))
     # Of two lines that take about as long, the one named first stays.
     if (
         standing
         and standing.culprit
         and any(
-            standing.culprit.startswith(culprits.place(line)) and line["share"] > lines[0]["share"] / 1.5
-            for line in lines
+            standing.culprit.startswith(culprits.place(line)) and line.share > lines[0].share / 1.5 for line in lines
         )
     ):
         culprit = standing.culprit
@@ -180,11 +180,11 @@ def _input_bound(evidence: Evidence, loader: Loader, readers: list[Member], wait
         f"a step takes {words.duration(step)}."
     )
     facts += [
-        f"{line['share']:.0%} of loading is at {culprits.place(line)}"
-        + (f": `{line['source']}`" if line["source"] else "")
+        f"{line.share:.0%} of loading is at {culprits.place(line)}"
+        + (f": `{line.source}`" if line.source else "")
         + "."
         for line in lines[:3]
-        if line["share"] >= 0.1
+        if line.share >= 0.1
     ]
     if gpu := evidence.gpu_utilisation:
         facts.append(f"The GPU is busy {sum(gpu) / len(gpu):.0%} of the time.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from loaderscope.diagnosis import settings
-from loaderscope.diagnosis.evidence import Epoch, Evidence, Loader, Probe, Verdict
+from loaderscope.diagnosis.evidence import Epoch, Evidence, Judgement, Loader, Probe
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
 
@@ -13,7 +13,7 @@ _LEAST_SECONDS = 0.4
 _LEAST_SHARE = 0.3
 
 
-def slow(evidence: Evidence) -> Iterator[Verdict | Probe]:
+def slow(evidence: Evidence) -> Iterator[Judgement | Probe]:
     for loader in evidence.loaders:
         # A look at a single batch is no epoch.
         started = [epoch for epoch in loader.epochs if epoch.new_workers and epoch.batches > 1]
@@ -28,9 +28,9 @@ def slow(evidence: Evidence) -> Iterator[Verdict | Probe]:
         share = lost / max(seconds, lost, 1e-3)
         each = lost / len(judged)
         if share >= _LEAST_SHARE and each >= _LEAST_SECONDS:
-            yield Verdict(("start", loader.key), _finding(loader, len(started), each, share))
+            yield Judgement(("start", loader.key), _finding(loader, len(started), each, share))
         elif share < _LEAST_SHARE / 2:
-            yield Verdict(("start", loader.key), None)
+            yield Judgement(("start", loader.key), None)
 
 
 def _whole_span(evidence: Evidence, loader: Loader) -> float:

@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Iterator
 
-from loaderscope.diagnosis.evidence import PROVING_MOVES, Evidence, Loader, MovedFile, Verdict
+from loaderscope.diagnosis.evidence import PROVING_MOVES, Evidence, Judgement, Loader, MovedFile
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
 
@@ -14,20 +14,19 @@ _FEWEST_SAMPLES = 16
 _FEWEST_COMMON = 12
 
 
-def shared_handles(evidence: Evidence) -> Iterator[Verdict]:
+def shared_handles(evidence: Evidence) -> Iterator[Judgement]:
     for loader in evidence.loaders:
-        census = loader.census or {"files": {}, "numbers": {}}
-        owners = census["numbers"] | census["files"]
+        owners = loader.census.numbers | loader.census.files if loader.census else {}
         moved = loader.moved_files.values()
         proven = [file for file in moved if file.by_workers >= PROVING_MOVES]
-        held = [file for file in moved if str(file.descriptor) in owners]
+        held = [file for file in moved if file.descriptor in owners]
         likely = [file for file in held if file.has_unknown_mover and file.moves >= PROVING_MOVES]
         if proven or likely:
-            yield Verdict(("handle", loader.key), _shared(loader, proven or likely, owners, is_proven=bool(proven)))
+            yield Judgement(("handle", loader.key), _shared(loader, proven or likely, owners, is_proven=bool(proven)))
 
 
-def _shared(loader: Loader, files: list[MovedFile], owners: dict[str, str], *, is_proven: bool) -> Finding:
-    names = [owners.get(str(file.descriptor)) or os.path.basename(file.path) for file in files]
+def _shared(loader: Loader, files: list[MovedFile], owners: dict[int, str], *, is_proven: bool) -> Finding:
+    names = [owners.get(file.descriptor) or os.path.basename(file.path) for file in files]
     listed = words.listing([f"`{name}`" for name in dict.fromkeys(names)])
     summary = (
         f"The workers share one read position in {listed}, which was opened before they forked. Their reads can mix."
@@ -54,7 +53,7 @@ def _shared(loader: Loader, files: list[MovedFile], owners: dict[str, str], *, i
     )
 
 
-def duplicates(evidence: Evidence) -> Iterator[Verdict]:
+def duplicates(evidence: Evidence) -> Iterator[Judgement]:
     for loader in evidence.loaders:
         taken = sum(map(len, loader.digests.values()))
         if taken == loader.digests_judged:
@@ -70,7 +69,7 @@ def duplicates(evidence: Evidence) -> Iterator[Verdict]:
                 alike.append((first, second, common, size))
         # Of many workers that draw their shards at random, two may well begin alike.
         if alike and len(alike) >= (loader.settings["num_workers"] - 1) / 2:
-            yield Verdict(("duplicates", loader.key), _duplicated(loader, *alike[0]))
+            yield Judgement(("duplicates", loader.key), _duplicated(loader, *alike[0]))
 
 
 def _common(ours: list[int], theirs: list[int], iterable: bool) -> int:

@@ -1,1 +1,1 @@
-"""One module for each request that a hooked process answers. Each has `answer(**arguments)`, giving JSON."""
+"""One module for each request that a hooked process answers. `entries.Action` lists them."""

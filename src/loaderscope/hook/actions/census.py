@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
 
 from loaderscope.census import inspection, sizes
-from loaderscope.census.survey import survey
+from loaderscope.census.survey import take_census
 from loaderscope.hook import fetching, frames, garbage, guard
-from loaderscope.model.records import UNSENT_BATCHES
+from loaderscope.model.actions import UNSENT_BATCHES, Census, TakeCensus
 
 
-def answer() -> dict[str, Any]:
+def answer(request: TakeCensus) -> Census:
     # Every object touched after a fork copies its page, so the sample is small, and the same each time.
     with garbage.not_collected():
-        return survey(_roots(), seconds=0.1, entries=12, most=1500 if guard.is_worker else 20_000, growth=True)
+        return take_census(_roots(), seconds=0.1, entries=12, most=1500 if guard.is_worker else 20_000, growth=True)
 
 
 def _roots() -> dict[str, object]:
@@ -29,7 +28,7 @@ def _roots() -> dict[str, object]:
         return {UNSENT_BATCHES: getattr(queue, "_buffer", None)} | roots
     # The user's own variables name a thing best. A framework's `self` comes last.
     for frame in sorted(running, key=lambda frame: not inspection.is_user_file(frame.f_code.co_filename)):
-        function, file, _ = frames.place_of(frame)
+        function, file, _ = frames.position_of(frame)
         for name, value in inspection.frame_variables(frame).items():
             if sizes.is_device_array(value):
                 continue  # holding it during the census could cost a job at its GPU's limit its life

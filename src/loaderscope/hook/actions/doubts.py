@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from loaderscope.census import doubts
 from loaderscope.census.walker import loader_roots
 from loaderscope.hook import garbage, loaders
+from loaderscope.model.probes import Doubts, FindDoubts
 
 
-def answer() -> dict[str, Any]:
+def answer(request: FindDoubts) -> Doubts:
     found = {}
     with garbage.not_collected():
         for number in loaders.numbers():
             if roots := loader_roots(loaders.by_number(number)):
-                found[str(number)] = {
+                found[number] = {
                     "persistent-workers": doubts.about_persistent_workers(roots),
                     "start-method": doubts.about_spawning(roots),
                     "workers": doubts.about_more_workers(roots),
                 }
-    return found
+    return Doubts(found)

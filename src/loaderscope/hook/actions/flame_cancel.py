@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from loaderscope.hook.actions import flame
+from loaderscope.model.probes import CancelCapture, Cancelled
 
 
-def answer(name: str) -> dict[str, Any]:
-    flame.cancelled.add(name)
-    return {"cancelled": True}
+def answer(request: CancelCapture) -> Cancelled:
+    flame.cancelled.add(request.name)
+    return Cancelled()

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from loaderscope.hook.actions import flame
+from loaderscope.model.probes import Noted, ReleaseCaptureFiles
 
 
-def answer(name: str) -> dict[str, Any]:
-    flame.opened.add(name)
-    return {"noted": True}
+def answer(request: ReleaseCaptureFiles) -> Noted:
+    flame.opened.add(request.name)
+    return Noted()

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from typing import Any
 
 from loaderscope.linux.unpatched import open, posix
+from loaderscope.model.probes import ListPools, Pool, Pools
 
 _OPENBLAS = [f"{prefix}openblas_get_num_threads{suffix}" for prefix in ("", "scipy_") for suffix in ("", "64_")]
 _LIBRARIES = (
@@ -23,8 +23,7 @@ _MODULES = (
 )
 
 
-def answer() -> dict[str, Any]:
-    """A list of `[setting, threads]`, the pool that is most certainly in use first."""
+def answer(request: ListPools) -> Pools:
     with open("/proc/self/maps", errors="surrogateescape") as maps:
         paths = {line.split(None, 5)[-1].strip() for line in maps if ".so" in line}
     pools = {}
@@ -38,4 +37,4 @@ def answer() -> dict[str, Any]:
             pools[setting] = max([pools.get(setting, 0), *counts])
     # torch sets its own pool to one thread in a worker, so more means that the job asked for them.
     order = ["torch.set_num_threads", *(setting for _, setting, _ in _LIBRARIES), *pools]
-    return {"pools": [[setting, pools[setting]] for setting in dict.fromkeys(order) if pools.get(setting, 0) > 1]}
+    return Pools([Pool(setting, pools[setting]) for setting in dict.fromkeys(order) if pools.get(setting, 0) > 1])

@@ -7,13 +7,17 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeVar
 
 from loaderscope.census.inspection import is_user_file
 from loaderscope.hook import fetching, frames, helper
+from loaderscope.hook.actions import stacks
+from loaderscope.hook.frames import Position
 from loaderscope.linux.unpatched import time
+from loaderscope.model.probes import Profile, ProfiledLine, TakeProfile, Transform
 
-Place = tuple[str, str, "int | None"]
+Key = TypeVar("Key")
+Chain = tuple[Position, ...]
 _INTERVAL = 0.005
 _LONGEST = 30.0
 _QUICK_SWITCH = 0.0002
@@ -23,15 +27,14 @@ _WRAPPERS = ("Module.", "Compose.", "Sequential.", "Transform.", "OpOverload")
 _usual_switch: float | None = None
 
 
-def answer(seconds: float = 2.0) -> dict[str, Any]:
-    """Each line is the user's innermost, with the user's callers and the library code that it was in most."""
-    held: dict[tuple[Place, ...], float] = collections.defaultdict(float)
-    inside: dict[Any, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-    transforms: dict[Any, dict[str, float]] = collections.defaultdict(lambda: collections.defaultdict(float))
+def answer(request: TakeProfile) -> Profile:
+    held: dict[Chain, float] = collections.defaultdict(float)
+    inside: dict[Chain, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    transforms: dict[Chain, dict[str, float]] = collections.defaultdict(lambda: collections.defaultdict(float))
     samples = 0
     began = time.monotonic()
     previous = began
-    deadline = began + min(seconds, _LONGEST)
+    deadline = began + min(request.seconds, _LONGEST)
     with _quick_switches():
         while previous < deadline and not helper.stopping.wait(_INTERVAL):
             # A call that holds the GIL delays the sample, so each one weighs as much as the time since the last.
@@ -39,40 +42,36 @@ def answer(seconds: float = 2.0) -> dict[str, Any]:
             weight = now - previous
             previous = now
             samples = samples + 1
-            if places := _inside_fetch() if fetching.current else []:
-                chain = tuple(place for place in places if is_user_file(place[1])) or (places[-1],)
-                library = [function for function, _, _ in places[: places.index(chain[0])]]
+            if positions := _inside_fetch() if fetching.current else []:
+                chain = tuple(position for position in positions if is_user_file(position[1])) or (positions[-1],)
+                library = [function for function, _, _ in positions[: positions.index(chain[0])]]
                 held[chain] += weight
                 inside[chain][library[0] if library else ""] += 1
                 if transform := _transform_among(library):
                     transforms[chain][transform] += weight
     total = sum(held.values())
-    return {
-        "samples": samples,
-        "seconds": previous - began,
-        "fetching_seconds": total,
-        "lines": [
-            frames.as_json(*chain[0])
-            | {
-                "share": weight / total,
-                "callers": [function for function, _, _ in chain[1:]],
-                "inside": inside[chain].most_common(1)[0][0] or None,
-                "transforms": [{"name": name, "share": part / total} for name, part in _largest(transforms[chain], 3)],
-            }
-            for chain, weight in _largest(held, 12)
-        ],
-    }
+    lines = [
+        ProfiledLine(
+            **stacks.describe(*chain[0])._asdict(),
+            share=weight / total,
+            callers=[function for function, _, _ in chain[1:]],
+            inside=inside[chain].most_common(1)[0][0] or None,
+            transforms=[Transform(name, part / total) for name, part in _largest(transforms[chain], 3)],
+        )
+        for chain, weight in _largest(held, 12)
+    ]
+    return Profile(samples=samples, seconds=previous - began, fetching_seconds=total, lines=lines)
 
 
-def _largest(weights: dict[Any, float], most: int) -> list[tuple[Any, float]]:
+def _largest(weights: dict[Key, float], most: int) -> list[tuple[Key, float]]:
     return sorted(weights.items(), key=lambda item: -item[1])[:most]
 
 
-def _inside_fetch() -> list[Place]:
+def _inside_fetch() -> list[Position]:
     """The frames above torch's fetcher, or the fetcher's own when it calls native code."""
-    places = [frames.place_of(frame) for frame in frames.running_frames()]
-    depth = next((depth for depth, (_, file, _) in enumerate(places) if file.endswith("_utils/fetch.py")), None)
-    return [] if depth is None else places[: depth or 1]
+    positions = [frames.position_of(frame) for frame in frames.running_frames()]
+    depth = next((depth for depth, (_, file, _) in enumerate(positions) if file.endswith("_utils/fetch.py")), None)
+    return [] if depth is None else positions[: depth or 1]
 
 
 def _transform_among(functions: list[str]) -> str | None:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from loaderscope.hook import helper, loaders, trainer
 from loaderscope.linux.unpatched import time
 from loaderscope.model import words
 from loaderscope.model.entries import TrialModule
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.probes import Forked, TakeSnapshot
 
 _PATIENCE = 100.0
 _HANG_SECONDS = 30.0
@@ -18,8 +18,8 @@ _IDLE_SECONDS = 1.5
 _IDLE_SHARE = 0.03
 
 
-def answer(loader: int, work: str) -> dict[str, Any]:
-    fork = _Fork(helper.import_safely(TrialModule.SNAPSHOTS.value).take, loader, work)
+def answer(request: TakeSnapshot) -> Forked:
+    fork = _Fork(helper.import_safely(TrialModule.SNAPSHOTS.value).take, request.loader, request.work)
     trainer.at_next_batch.append(fork.attempt)
     try:
         _await(fork)
@@ -29,7 +29,7 @@ def answer(loader: int, work: str) -> dict[str, Any]:
             fork.collect()
     if fork.collect is None:
         raise LoaderscopeError(fork.problem)
-    return {"forked": True}
+    return Forked()
 
 
 class _Fork:

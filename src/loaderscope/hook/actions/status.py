@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import sys
 import traceback
-from typing import Any
 
 from loaderscope.hook import exits, trainer
+from loaderscope.model.probes import LoopStatus, ReadStatus
 
 
-def answer() -> dict[str, Any]:
+def answer(request: ReadStatus) -> LoopStatus:
     iterations = list(trainer.iterations)
-    return {
-        "open": [each.number for each in iterations],
-        "waiting": {
+    return LoopStatus(
+        open=[each.number for each in iterations],
+        waiting={
             each.number: since for each in iterations if (since := each.waiting_since) and _is_in_loader(each.thread)
         },
-        "codes": exits.report(),
-    }
+        codes=exits.report(),
+    )
 
 
 def _is_in_loader(thread: int) -> bool:

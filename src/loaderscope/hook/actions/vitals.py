@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from typing import Any
 
 from loaderscope.linux.unpatched import time
+from loaderscope.model.actions import Allocators, ReadVitals
 
 _FIELDS = ("arena", "ordblks", "smblks", "hblks", "hblkhd", "usmblks", "fsmblks", "uordblks", "fordblks", "keepcost")
 
@@ -20,7 +20,7 @@ if _mallinfo2 is not None:
     _mallinfo2.restype = _MallocInfo
 
 
-def answer() -> dict[str, Any]:
+def answer(request: ReadVitals) -> Allocators:
     started = time.thread_time()
     info = _mallinfo2() if _mallinfo2 is not None else None
     # With another allocator preloaded, glibc's heap is empty and says nothing.
@@ -28,11 +28,11 @@ def answer() -> dict[str, Any]:
         info = None
     arrow = getattr(sys.modules.get("pyarrow.lib"), "total_allocated_bytes", None)
     cuda_started = getattr(sys.modules.get("torch.cuda"), "is_initialized", bool)
-    return {
-        "cuda": bool(cuda_started()),
-        "malloc_used": info and info.uordblks + info.hblkhd,
-        "malloc_free": info and info.fordblks,
-        "arrow_pool": arrow and arrow(),
-        "python_blocks": sys.getallocatedblocks(),
-        "cost": time.thread_time() - started,
-    }
+    return Allocators(
+        cuda=bool(cuda_started()),
+        malloc_used=info and info.uordblks + info.hblkhd,
+        malloc_free=info and info.fordblks,
+        arrow_pool=arrow and arrow(),
+        python_blocks=sys.getallocatedblocks(),
+        cost=time.thread_time() - started,
+    )

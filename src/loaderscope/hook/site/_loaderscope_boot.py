@@ -8,6 +8,9 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.abc import Loader
+    from types import ModuleType
     from typing import Any
 
 _TARGET = "torch.utils.data.dataloader"
@@ -29,7 +32,7 @@ class _AfterImport:
     def __init__(self, spool: str) -> None:
         self.loaderscope_spool = spool
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> Any:
         if name != _TARGET:
             return None
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
@@ -40,11 +43,11 @@ class _AfterImport:
 
 
 class _InstallingLoader:
-    def __init__(self, loader: Any, spool: str) -> None:
+    def __init__(self, loader: Loader, spool: str) -> None:
         self._loader = loader
         self._spool = spool
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._loader, name)
 
     def exec_module(self, module: Any) -> None:

@@ -1,33 +1,41 @@
 """Requests: from readers through the run folder, and to hooked processes through the spool.
 
-The request "name" is handled by the generator `handle(desk, process, **arguments)` in `collector.handlers.name`, which
-yields while it waits and returns the reply. With no such module, it is passed on to the process.
+A reader's request is passed on to its process, unless `entries.HANDLERS` names a module for it. That module's generator
+`handle(dispatcher, process, **arguments)` yields while it waits, and returns the reply.
 """
 
 from __future__ import annotations
 
 import contextlib
 import importlib
-import importlib.util
 import itertools
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
-from loaderscope.collector.job import Job, Message
+from loaderscope.collector.decoding import Received
+from loaderscope.collector.job import Job
 from loaderscope.collector.notes import Notes
 from loaderscope.collector.processes import Tracked
-from loaderscope.model import words
+from loaderscope.model import actions, entries, probes, words
+from loaderscope.model.actions import Failure, Reply, Request
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import files
 from loaderscope.store.requests import REPLIES, REQUESTS
 from loaderscope.store.spool import Spool
 
-Outcome = TypeVar("Outcome")
-Task = Generator[None, None, Outcome]
+Returned = TypeVar("Returned")
+Task = Generator[None, None, Returned]
+JsonObject = dict[str, object]
+_PASSED_ON: dict[str, Callable[..., Request[Any]]] = {
+    "census": actions.TakeCensus,
+    "flame_cancel": probes.CancelCapture,
+    "profile": probes.TakeProfile,
+    "snapshot": probes.TakeSnapshot,
+}
 _PASSED_ON_SECONDS = 120.0
 
 
-class Desk:
+class Dispatcher:
     def __init__(self, job: Job, spool: Spool) -> None:
         self.job = job
         self.spool = spool
@@ -35,20 +43,19 @@ class Desk:
         self.notes = Notes(spool.path)
         self.closing = False
         """The job has ended. A task gets a few more turns to save what it has."""
-        self.awaited: dict[int, dict[str, Any] | None] = {}
-        self._tasks: list[Task[Any]] = []
+        self.awaited: dict[int, Received | None] = {}
+        self._tasks: list[Task[None]] = []
         self._tickets = itertools.count()
-        job.listeners["reply"] = self._reply
 
-    def _reply(self, process: Tracked, at: float, message: Message) -> None:
-        if message["ticket"] in self.awaited:
-            self.awaited[message["ticket"]] = message["reply"]
+    def take_reply(self, reply: Received) -> None:
+        if reply.heading.ticket in self.awaited:
+            self.awaited[reply.heading.ticket] = reply
 
-    def ask(self, process: Tracked, action: str, patience: float, /, **arguments: Any) -> Task[dict[str, Any] | None]:
+    def ask(self, process: Tracked, request: Request[Reply], patience: float) -> Task[Reply | Failure | None]:
         """A process's answer, or None if it gave none within `patience` seconds or ended."""
         ticket = next(self._tickets)
         deadline = self.recorder.now() + patience
-        if not self.spool.ask(process.pid, {"ticket": ticket, "action": action, "arguments": arguments}):
+        if not self.spool.ask(process.pid, request, ticket):
             return None
         self.awaited[ticket] = None
         try:
@@ -56,11 +63,14 @@ class Desk:
                 if self.closing:
                     break
                 yield
-            return self.awaited[ticket]
+            reply = self.awaited[ticket]
+            if reply is None:
+                return None
+            return reply.read_as(Failure) or reply.read_as(request.reply)
         finally:
             del self.awaited[ticket]
 
-    def start(self, task: Task[Any]) -> None:
+    def start(self, task: Task[None]) -> None:
         self._tasks.append(task)
 
     @property
@@ -93,21 +103,21 @@ class Desk:
         with self.recorder.attempt("replies"), contextlib.suppress(OSError):
             files.write_object(self.recorder.folder / REPLIES / name, reply)
 
-    def _handle(self, request: dict[str, Any]) -> Task[dict[str, Any]]:
+    def _handle(self, request: dict[str, Any]) -> Task[JsonObject]:
         action = str(request["action"])
         key = request["process"]
         arguments = request["arguments"]
         process = next((each for each in self.job.processes.live.values() if each.key == key), None)
         if key is not None and process is None:
             raise LoaderscopeError("That process has ended. Workers restart each epoch, so try again.")
-        module = f"loaderscope.collector.handlers.{action}"
-        if action.isidentifier() and importlib.util.find_spec(module):
-            reply: dict[str, Any] = yield from importlib.import_module(module).handle(self, process, **arguments)
+        if action in entries.HANDLERS:
+            handler = importlib.import_module(entries.HANDLERS[action])
+            reply: JsonObject = yield from handler.handle(self, process, **arguments)
             return reply
-        if process is None:
+        if process is None or action not in _PASSED_ON:
             raise LoaderscopeError(f"{action!r} is not a request. Use the same loaderscope version as the job.")
-        answer = yield from self.ask(process, action, _PASSED_ON_SECONDS, **arguments)
+        answer = yield from self.ask(process, _PASSED_ON[action](**arguments), _PASSED_ON_SECONDS)
         if answer is None:
             why = "has ended" if process.ended else f"did not answer within {words.duration(_PASSED_ON_SECONDS)}"
             raise LoaderscopeError(f"{process.name.capitalize()} {why}. `loaderscope stacks` shows what the job does.")
-        return answer
+        return actions.as_json(answer)

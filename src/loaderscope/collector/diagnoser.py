@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from loaderscope.collector.budget import Budget
 from loaderscope.collector.job import Job
 from loaderscope.collector.probes import Probes
@@ -15,7 +13,7 @@ _REFRESH_SHARE = 0.05
 _LONGEST_REFRESH = 600.0
 
 
-class Judge:
+class Diagnoser:
     def __init__(self, job: Job, probes: Probes) -> None:
         self._job = job
         self._probes = probes
@@ -54,5 +52,5 @@ class Judge:
                 self._recorder.say_once(finding.cause, whose + finding.one_line())
 
 
-def _gist(findings: list[Finding]) -> list[Any]:
+def _gist(findings: list[Finding]) -> list[tuple[str, str, str | None]]:
     return [(finding.cause, finding.severity, finding.culprit) for finding in findings]

@@ -1,0 +1,190 @@
+"""The closer looks at a process: each request beside its reply, and what the collector finds from outside.
+
+A job loads this only once it is asked for one of them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from loaderscope.model.actions import Allocators, Request
+from loaderscope.model.entries import Action
+
+
+class Frame(NamedTuple):
+    function: str
+    file: str
+    line: int | None
+    user: bool
+    source: str
+
+
+class Stack(NamedTuple):
+    frames: list[Frame]
+    """Innermost first."""
+    indices: list[int]
+    fetching_seconds: float | None
+
+
+class ReadStack(Request[Stack]):
+    action = Action.STACKS
+    reply = Stack
+
+
+class Transform(NamedTuple):
+    name: str
+    share: float
+
+
+class ProfiledLine(NamedTuple):
+    """The user's innermost line, with the user's callers and the library code that it was in most."""
+
+    function: str
+    file: str
+    line: int | None
+    user: bool
+    source: str
+    share: float
+    callers: list[str]
+    inside: str | None
+    transforms: list[Transform]
+
+
+class Profile(NamedTuple):
+    samples: int
+    seconds: float
+    fetching_seconds: float
+    lines: list[ProfiledLine]
+
+
+@dataclass
+class TakeProfile(Request[Profile]):
+    action = Action.PROFILE
+    reply = Profile
+    seconds: float = 2.0
+
+
+class Pool(NamedTuple):
+    setting: str
+    threads: int
+
+
+class Pools(NamedTuple):
+    pools: list[Pool]
+    """The one that is most certainly in use first."""
+
+
+class ListPools(Request[Pools]):
+    action = Action.POOLS
+    reply = Pools
+
+
+class Doubts(NamedTuple):
+    by_loader: dict[int, dict[str, str | None]]
+    """For each setting, why it may change that loader's data."""
+
+
+class FindDoubts(Request[Doubts]):
+    action = Action.DOUBTS
+    reply = Doubts
+
+
+class LoopStatus(NamedTuple):
+    open: list[int]
+    """The loaders that have an iterator."""
+    waiting: dict[int, float]
+    """Since when the loop has been inside each loader, by the monotonic clock."""
+    codes: dict[int, int]
+    """By pid, for the workers that have ended."""
+
+
+class ReadStatus(Request[LoopStatus]):
+    action = Action.STATUS
+    reply = LoopStatus
+
+
+CaptureEnding = Literal["time", "cancelled", "size", "stopped"]
+
+
+class CaptureEnded(NamedTuple):
+    ended: CaptureEnding
+    seconds: float
+    vitals: Allocators
+
+
+@dataclass
+class StartCapture(Request[CaptureEnded]):
+    action = Action.FLAME
+    reply = CaptureEnded
+    name: str
+    seconds: float
+    most_bytes: int
+    expires: float
+    """By the monotonic clock. A process that gets to it later does not start."""
+    native: bool
+    python_allocators: bool
+
+
+class Noted(NamedTuple):
+    noted: bool = True
+
+
+@dataclass
+class ReleaseCaptureFiles(Request[Noted]):
+    action = Action.FLAME_OPENED
+    reply = Noted
+    name: str
+
+
+class Cancelled(NamedTuple):
+    cancelled: bool = True
+
+
+@dataclass
+class CancelCapture(Request[Cancelled]):
+    action = Action.FLAME_CANCEL
+    reply = Cancelled
+    name: str
+
+
+class Forked(NamedTuple):
+    forked: bool = True
+
+
+@dataclass
+class TakeSnapshot(Request[Forked]):
+    action = Action.SNAPSHOT
+    reply = Forked
+    loader: int
+    work: str
+
+
+class DataFile(NamedTuple):
+    path: str
+    size: int
+    mapped: int
+    open: bool
+    cached: int | None
+
+
+class OpenFiles(NamedTuple):
+    files: list[DataFile]
+    kinds: list[tuple[str, int]]
+    """The commonest kinds of descriptor, each with its count."""
+
+
+class CopiedPages(NamedTuple):
+    shares: dict[str, float]
+    """By a holder's path, the share of its sampled pages that the process alone maps."""
+
+
+class ThreadLoad(NamedTuple):
+    """As shares of the time."""
+
+    running: float
+    queued: float
+
+
+class ThreadLoads(NamedTuple):
+    threads: list[ThreadLoad]

@@ -1,0 +1,233 @@
+"""What the hooks on a node tell its collector through the spool. It is never stored, so it may change.
+
+Times are by the monotonic clock, and a loader is its number inside its trainer. Every job loads this as it starts, so
+it has no dataclasses and no postponed annotations, which are slower to define.
+"""
+
+import json
+import struct
+from collections.abc import Callable, Iterator
+from typing import Annotated, Generic, NamedTuple, ParamSpec, TypeVar, get_args
+
+from loaderscope.model.actions import Allocators, Census
+
+PIPE = "records"
+BATCH_FRAME, FETCH_START_FRAME, FETCH_END_FRAME, MESSAGE_PART_FRAME, MESSAGE_END_FRAME = range(5)
+FRAME_HEAD = struct.Struct("<BHI")  # kind, length of the rest, pid
+MESSAGE_NUMBER = struct.Struct("<I")  # begins each frame of a message
+BATCH_HOLD_SECONDS = 0.05  # a hook sends the batches of so long a time together
+MOST_INDICES = 32
+
+Fields = ParamSpec("Fields")
+Record = TypeVar("Record")
+_Count = Annotated[int, "I"]
+_Time = Annotated[float, "d"]
+_Seconds = Annotated[float, "f"]
+_as_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def request_pipe(pid: int) -> str:
+    return f"ask-{pid}"
+
+
+def traceback_file(pid: int) -> str:
+    return f"stack-{pid}"
+
+
+class Layout(Generic[Fields, Record]):
+    """A record's bytes, from the struct code that each of its fields is annotated with."""
+
+    def __init__(self, record: Callable[Fields, Record]) -> None:
+        self._record: Callable[..., Record] = record
+        self._struct = struct.Struct("<" + "".join(get_args(field)[1] for field in record.__annotations__.values()))
+        self.size = self._struct.size
+        pack: Callable[..., bytes] = self._struct.pack
+        self.pack: Callable[Fields, bytes] = pack
+        """Takes the fields by position, since building the record would cost the job time on every batch."""
+
+    def first(self, body: bytes) -> Record:
+        return self._record(*self._struct.unpack_from(body))
+
+    def each(self, body: bytes) -> Iterator[Record]:
+        return (self._record(*values) for values in self._struct.iter_unpack(body))
+
+
+class Batch(NamedTuple):
+    """The loop has received a batch. A frame may hold several."""
+
+    loader: _Count
+    worker: Annotated[int, "h"]
+    asked: _Time
+    wait: _Seconds
+    step: _Seconds
+    fetch: _Seconds
+    collate: _Seconds
+
+
+class FetchStart(NamedTuple):
+    """Followed by up to MOST_INDICES indices."""
+
+    at: _Time
+    size: _Count
+
+
+class FetchEnd(NamedTuple):
+    at: _Time
+    fetch: _Seconds
+    collate: _Seconds
+    position: _Count
+    """In the epoch."""
+
+
+BATCH = Layout(Batch)
+FETCH_START = Layout(FetchStart)
+FETCH_END = Layout(FetchEnd)
+
+
+def pack_indices(indices: list[int]) -> bytes:
+    return struct.pack(f"<{len(indices)}q", *indices)
+
+
+def unpack_indices(packed: bytes) -> tuple[int, ...]:
+    return struct.unpack(f"<{len(packed) // 8}q", packed)
+
+
+class Hello(NamedTuple):
+    executable: str | None
+    gpus: str | None
+    anonymous: int | None
+    read: int | None
+    worker: int | None
+    """None in a trainer."""
+    trainer: int | None
+    loader: int | None
+
+
+class Listening(NamedTuple):
+    signal: int | None
+    """The one that dumps its stacks."""
+    thread: int
+    """The helper thread, to aim that signal at."""
+
+
+class LoaderSettings(NamedTuple):
+    """What cannot be seen from outside a job defaults to None."""
+
+    dataset: str
+    type: str
+    num_workers: int
+    start_method: str | None
+    rank: int
+    created_at: str | None = None
+    framework: str | None = None
+    iterable: bool | None = None
+    batch_size: int | None = None
+    prefetch_factor: int | None = None
+    persistent_workers: bool | None = None
+    pin_memory: bool | None = None
+    shuffled: bool | None = None
+
+
+class LoaderSeen(NamedTuple):
+    loader: int
+    settings: LoaderSettings
+
+
+class CensusTaken(NamedTuple):
+    loader: int
+    census: Census
+
+
+class EpochBegan(NamedTuple):
+    loader: int
+    new_workers: bool
+
+
+class WorkersStarted(NamedTuple):
+    loader: int
+    pids: list[int | None]
+    """None for a thread that poses as a process."""
+
+
+class EpochSized(NamedTuple):
+    loader: int
+    samples: int | None
+
+
+class EpochStopped(NamedTuple):
+    loader: int
+
+
+class Digests(NamedTuple):
+    digests: list[int]
+    files: list[int]
+    """The inodes of the files that were open for the first batch."""
+
+
+class Exits(NamedTuple):
+    codes: dict[int, int]
+
+
+class CaptureBegan(NamedTuple):
+    name: str
+    at: float
+    descriptors: list[int]
+    directory: str
+
+
+class CaptureVitals(NamedTuple):
+    name: str
+    vitals: Allocators
+
+
+class Goodbye(NamedTuple):
+    failed: bool
+
+
+class Dropped(NamedTuple):
+    frames: int
+
+
+class HookOff(NamedTuple):
+    why: str
+
+
+class Snapshot(NamedTuple):
+    """A fork of the trainer that is no part of the job."""
+
+    pid: int
+    throughout: bool = False
+
+
+class Finish(NamedTuple):
+    """From whoever started the recording."""
+
+    code: int | None
+    leaving: str | None = None
+    """The status of a script that watched itself, and is about to exit."""
+
+
+AboutLoader = LoaderSeen | CensusTaken | EpochBegan | WorkersStarted | EpochSized | EpochStopped
+AboutCapture = CaptureBegan | CaptureVitals
+AboutProcess = Hello | Listening | Digests | Exits | Goodbye | Dropped | HookOff | Snapshot
+Message = AboutLoader | AboutCapture | AboutProcess | Finish
+
+
+class Heading(NamedTuple):
+    """The first line of a message or a reply. The second holds its fields."""
+
+    kind: str
+    at: float
+    ticket: int | None
+    """That of the request, in a reply."""
+
+
+def kind_of(record: type) -> str:
+    return record.__name__.lower()
+
+
+MESSAGES: dict[str, type[Message]] = {kind_of(record): record for record in get_args(Message)}
+
+
+def encode(record: tuple[object, ...], at: float, ticket: int | None = None) -> bytes:
+    return f"{_as_json(Heading(kind_of(type(record)), at, ticket))}\n{_as_json(record)}".encode()
