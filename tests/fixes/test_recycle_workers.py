@@ -1,4 +1,8 @@
+import array
 import collections
+import hashlib
+import io
+import multiprocessing
 import os
 import random
 import signal
@@ -7,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from fixes.samples import Holder, drawing, global_draws, loader_over, read, reseed
+from fixes.samples import Holder, drawing, global_draws, loader_over, read, records, reseed
 from torch.utils.data import ChainDataset, DataLoader
 
 import loaderscope
@@ -157,3 +161,97 @@ def test_a_change_in_the_trainer_reaches_no_worker_in_mid_epoch():
         dataset.weights[:] = [5] * 500
         seen.append(sample)
     assert seen == [1] * 20
+
+
+def first_of_held(dataset, _index):
+    return str(dataset.held[0]), os.getpid()
+
+
+def overwrite_first(dataset):
+    dataset.held[0] = 7
+
+
+def relabel_first(dataset):
+    dataset.held[0]["label"] = 7
+
+
+def replace_whole(dataset):
+    dataset.held = (7,) * len(dataset.held)
+
+
+@pytest.mark.parametrize(
+    ("make", "change", "fixes"),
+    [
+        (lambda: np.zeros(2**24, np.uint8), overwrite_first, []),
+        (lambda: torch.zeros(8, dtype=torch.bfloat16), overwrite_first, []),
+        (lambda: [{"label": 0} for _ in range(100_001)], relabel_first, []),
+        (lambda: collections.deque(range(100_001)), overwrite_first, []),
+        (lambda: tuple(range(300_000)), replace_whole, []),
+        (lambda: bytearray(8), overwrite_first, []),
+        (lambda: array.array("b", bytes(8)), overwrite_first, []),
+        (records, relabel_first, ["pack-lists"]),
+    ],
+)
+def test_a_worker_stays_once_the_trainer_has_changed_what_cannot_be_sent(make, change, fixes, capfd):
+    dataset = Holder(first_of_held, 16, held=make())
+    found = []
+    for [sample] in loaderscope.fix(loader_over(dataset, workers=1, batch_size=1), "recycle-workers=3", *fixes):
+        found.append(sample)
+        if len(found) == 3:
+            change(dataset)
+    assert len({value for value, _ in found}) == 1
+    assert len({pid for _, pid in found}) == 2
+    assert capfd.readouterr().err.count("could not go on with dataset.held") == 1
+
+
+def transformed(dataset, index):
+    return dataset.transform(index) + getattr(dataset, "offset", 0)
+
+
+@pytest.mark.parametrize("change", [{"transform": lambda index: -index}, {"offset": 5}])
+def test_a_function_or_attribute_that_the_trainer_sets_reaches_no_worker(change):
+    dataset = Holder(transformed, 12, transform=lambda index: index)
+    seen = []
+    for [sample] in loaderscope.fix(loader_over(dataset, workers=1, batch_size=1), "recycle-workers=3"):
+        vars(dataset).update(change)
+        seen.append(sample)
+    assert seen == list(range(12))
+
+
+def native_draw(dataset, _index):
+    return dataset.held.random_raw()
+
+
+def running_hash(dataset, _index):
+    dataset.held.update(b"x")
+    return dataset.held.hexdigest()
+
+
+def next_byte(dataset, _index):
+    return dataset.held.read(1)
+
+
+@pytest.mark.parametrize(
+    ("reader", "make"),
+    [
+        (native_draw, lambda: np.random.PCG64(0)),
+        (running_hash, hashlib.sha1),
+        (next_byte, lambda: io.BytesIO(bytes(range(12)))),
+    ],
+)
+def test_state_in_a_native_object_never_starts_afresh(reader, make):
+    loader = loader_over(Holder(reader, 12, held=make()), workers=1, batch_size=1)
+    assert read(loaderscope.fix(loader, "recycle-workers=3")) == read(loader)
+
+
+def test_a_worker_init_fn_that_acts_outside_its_process_is_declined(tmp_path):
+    started = multiprocessing.Value("i")
+
+    def count(_worker):
+        started.value += 1
+
+    def open_log(worker):
+        torch.utils.data.get_worker_info().dataset.log = (tmp_path / str(worker)).open("w")
+
+    for function, reason in ((count, "processes share"), (open_log, "writes to a file")):
+        assert reason in api.obstacle(loader_over(Holder(), worker_init_fn=function), FixSpec("recycle-workers"))

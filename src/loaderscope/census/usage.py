@@ -52,6 +52,11 @@ def loading_codes(places: Iterable[Place]) -> list[types.CodeType]:
     return [code for code in codes(places) if code.co_name not in _BUILDING]
 
 
+def words_in(codes: Iterable[types.CodeType]) -> set[str]:
+    """The attributes and globals that the code names, and its strings."""
+    return {word for code in codes for word in (*code.co_names, *code.co_consts) if type(word) is str}
+
+
 def shards(places: Iterable[Place]) -> bool:
     return any("num_workers" in code.co_names for code in loading_codes(places))
 
@@ -68,7 +73,7 @@ def type_tested(places: Iterable[Place]) -> set[str]:
 def tests_dtypes(places: Iterable[Place]) -> bool:
     """Whether loading may ask if a column is of dtype `object`."""
     for code in loading_codes(places):
-        words = {*code.co_names, *(constant for constant in code.co_consts if type(constant) is str)}
+        words = words_in([code])
         if words & _DTYPE_TESTS or ("dtype" in words and words & {"object", "object_", "O"}):
             return True
     return False

@@ -12,6 +12,7 @@ from loaderscope.census import bytecode, inspection, usage
 from loaderscope.census.walker import Place
 
 _ADDING = ("append", "appendleft", "extend", "add", "update", "insert")
+_READING = ("read", "readinto", "readline", "next", "load")
 _LOOKING_UP = ("get", "setdefault")
 
 
@@ -28,11 +29,20 @@ class Forgetting:
         self._history = history
         self._has_drawn = has_drawn
         self._uses: dict[str, list[bytecode.Use]] = collections.defaultdict(list)
-        for use in bytecode.uses(usage.loading_codes(places)):
+        codes = usage.loading_codes(places)
+        self._words = usage.words_in(codes)
+        for use in bytecode.uses(codes):
             if not use.is_local:
                 self._uses[use.name].append(use)
 
-    def is_written(self, path: str) -> bool:
+    def mentions(self, name: str) -> bool:
+        return name in self._words
+
+    def reads_without_seeking(self, path: str) -> bool:
+        """Whether loading goes on from wherever it left this file."""
+        return not self.mentions("seek") and any(use.detail in _READING for use in self._uses[_name(path)])
+
+    def _is_written(self, path: str) -> bool:
         return any(map(_adds, self._uses[_name(path)]))
 
     def is_safe(self, path: str, value: Any, added: int) -> bool:
@@ -40,7 +50,7 @@ class Forgetting:
         base = inspection.container_type(value)
         if base is None:
             is_array = inspection.is_a(value, "numpy", "ndarray") or inspection.is_a(value, "torch", "Tensor")
-            return not (is_array and (self._has_drawn or self.is_written(path)))
+            return not (is_array and (self._has_drawn or self._is_written(path)))
         reads = [use for use in self._uses[_name(path)] if not _adds(use)]
         if not reads:
             return True

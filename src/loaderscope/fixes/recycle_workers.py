@@ -6,7 +6,10 @@ from typing import Any
 
 from torch.utils.data import BatchSampler, DistributedSampler, IterableDataset, RandomSampler, SequentialSampler
 
-from loaderscope.fixes.base import Change, Fix, NotApplicable
+from loaderscope.census import sizes, usage
+from loaderscope.census.walker import walk
+from loaderscope.fixes import in_workers
+from loaderscope.fixes.base import Change, Fix, NotApplicable, Target
 from loaderscope.fixes.loaders import configure
 from loaderscope.fixes.relay import Policy, RelayContext
 from loaderscope.model import words
@@ -14,6 +17,9 @@ from loaderscope.model import words
 _BATCHES = 32
 _SPAWNED_BATCHES = 100  # such a worker takes seconds to start
 _GROWTH = 16 * words.MIB
+_WRITING = {"write", "write_text", "write_bytes", "truncate", "unlink", "rmtree"}
+_OPENING = {"open", "File", "memmap"}
+_WRITING_MODES = {"w", "wb", "wt", "w+", "a", "ab", "at", "a+", "x", "xb"}
 
 
 class RecycleWorkers(Fix):
@@ -23,6 +29,8 @@ class RecycleWorkers(Fix):
             raise NotApplicable("A new worker could not go on from where an iterable dataset had got to.")
         if any(cls.__module__.startswith("torchdata") for cls in type(self.target.loader).__mro__):
             raise NotApplicable("A StatefulDataLoader's workers hold checkpoint state, which a restart would lose.")
+        if reached := _reached_by_init(self.target):
+            raise NotApplicable(f"worker_init_fn {reached}, and would do so again in each new worker.")
 
     def apply(self) -> Change:
         loader = self.target.loader
@@ -35,6 +43,21 @@ class RecycleWorkers(Fix):
             when = f"after every {words.count(max(policy.batches, policy.prefetch + 1), 'batch')} that it loads"
         configure(loader, multiprocessing_context=RelayContext(loader.multiprocessing_context, policy))
         return Change([f"Each worker is now replaced {when}."])
+
+
+def _reached_by_init(target: Target) -> str | None:
+    """How `worker_init_fn` may act outside its own process, where running it again would show."""
+    function = target.loader.worker_init_fn
+    function = function.init_fn if isinstance(function, in_workers.Tasks) else function
+    own = list(walk({"worker_init_fn": function}))
+    mentioned = usage.words_in(usage.loading_codes(own))
+    if mentioned & _WRITING or (mentioned & _OPENING and mentioned & _WRITING_MODES):
+        return "writes to a file"
+    named = [place for place in walk(target.roots) if place.link == "attribute" and place.key in mentioned]
+    for place in own + named:
+        if sizes.is_shared_tensor(place.value) or type(place.value).__module__.startswith("multiprocessing"):
+            return f"uses {place.path}, which processes share"
+    return None
 
 
 def _may_repeat(loader: Any) -> bool:

@@ -113,6 +113,12 @@ class StandIn(abc.ABC):
             loans.take_back()
         return sum(len(loans.taken) for loans in self._loans())
 
+    def unpacked_parts(self) -> list[Any]:
+        """The ordinary containers in which this process keeps what differs from the packed items."""
+        if self.changed_items() == math.inf:
+            return [self._thawed]
+        return [dict(sorted(loans.taken.items())) for loans in self._loans()]
+
     def _thaw(self) -> Any:
         with _thawing:
             if self._thawed is None:
@@ -411,7 +417,7 @@ def _prepare_workers() -> bool:
     named = parts.sentinels(walk(roots))
     writer = SegmentWriter("packed")
     pending = []
-    for key in unpacked & {id(_behind(place.value)) for place in walk(roots)}:
+    for key in unpacked & {id(behind(place.value)) for place in walk(roots)}:
         ordinary = _living[key]._thaw()
         # Without a packed copy, workers read the ordinary container.
         with contextlib.suppress(MostlyShared, LoaderscopeError):
@@ -423,7 +429,7 @@ def _prepare_workers() -> bool:
     return True
 
 
-def _behind(value: Any) -> object:
+def behind(value: Any) -> object:
     return value._objects if inspection.is_a(value, "loaderscope.fixes.columns", "PackedColumn") else value
 
 

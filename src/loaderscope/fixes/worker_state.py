@@ -1,19 +1,18 @@
 """Carrying what a worker has changed, such as generators and counters, over to the worker that replaces it.
 
 Both list what they hold, by path. Whatever differs is sent, but for a leak that can be forgotten.
+A difference that cannot be sent keeps the worker.
 """
 
 from __future__ import annotations
 
 import collections
-import contextlib
-import hashlib
 import io
+import itertools
 import pickle
 import random
 import sys
 import types
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy
@@ -21,15 +20,13 @@ import torch
 
 from loaderscope.census import inspection
 from loaderscope.census.walker import Place, walk
-from loaderscope.fixes import descriptors, reducers, shared_arrays
+from loaderscope.fixes import descriptors, fingerprints, mutable_state, pickling
 from loaderscope.fixes.forgetting import Forgetting, History
 from loaderscope.fixes.references import put
 from loaderscope.model import words
 
 _MOST_SEARCHED = 20_000
 _MOST_NEW_BYTES = words.MIB
-_MOST_COMPARED_BYTES = 32 * words.MIB
-_MOST_COMPARED_ITEMS = 100_000
 _GENERATORS = (random.Random, numpy.random.RandomState, numpy.random.Generator, torch.Generator)
 _VALUES = (str, bytes, int, float, complex, bool, type(None), range, tuple, frozenset)
 _SETTABLE = ("attribute", "global", "cell")
@@ -49,7 +46,10 @@ class Inventory(NamedTuple):
     kinds: dict[str, str]
     """The type of each object that keeps its identity."""
     bindings: dict[str, _Entry]
+    names: dict[str, str]
+    """A path for each attribute or variable, by its name."""
     contents: dict[str, _Entry]
+    unsendable: dict[str, _Entry]
     descriptors: dict[int, str]
     global_generators: bytes
 
@@ -65,29 +65,6 @@ class Changes(NamedTuple):
     global_generators: tuple[Any, ...]
     bindings: list[_Binding]
     contents: dict[str, bytes]
-
-
-class _Sink(io.BytesIO):
-    most = 0
-
-    def write(self, data: Any) -> int:
-        if self.tell() + memoryview(data).nbytes > self.most:
-            raise OverflowError
-        return super().write(data)
-
-
-class _Pickler(pickle.Pickler):
-    paths: Mapping[int, str]
-
-    def persistent_id(self, value: object) -> str | None:
-        return self.paths.get(id(value))
-
-
-class _Unpickler(pickle.Unpickler):
-    objects: Mapping[str, object]
-
-    def persistent_load(self, path: str) -> object:
-        return self.objects[path]
 
 
 class State:
@@ -108,59 +85,84 @@ class State:
         self._paths = {id(value): path for path, value in self._objects.items()}
 
     def inventory(self) -> Inventory:
+        contents = {}
+        unsendable = {}
+        for path, value in self._objects.items():
+            held = mutable_state.read(value)
+            if held is None:
+                digest = fingerprints.of(value, self._paths)
+                unsendable[path] = _Entry(digest, inspection.length(value) or 0, is_unset=False)
+            else:
+                contents[path] = self._entry(held)
         return Inventory(
-            {path: type(value).__qualname__ for path, value in self._objects.items()},
-            {path: self._entry(place.value) for path, place in self._bindings.items()},
-            {
-                path: self._entry(held)
-                for path, value in self._objects.items()
-                if (held := _contents(value)) is not None
-            },
-            dict(descriptors.open_files()),
-            pickle.dumps(_global_generators()),
+            kinds={path: _kind(value) for path, value in self._objects.items()},
+            bindings={path: self._entry(place.value) for path, place in self._bindings.items()},
+            names={place.key: path for path, place in self._bindings.items()},
+            contents=contents,
+            unsendable=unsendable,
+            descriptors=dict(descriptors.open_files()),
+            global_generators=pickle.dumps(_global_generators()),
         )
 
     def _entry(self, value: object) -> _Entry:
-        pickled = _pickled(value, self._paths, _MOST_COMPARED_BYTES)
-        digest = None if pickled is None else hashlib.sha1(pickled, usedforsecurity=False).digest()
+        is_large = (inspection.length(value) or 0) > mutable_state.MOST_ITEMS and not _keeps_identity(value)
+        digest = fingerprints.of_items(value, self._paths) if is_large else pickling.digest(value, self._paths)
         return _Entry(digest, inspection.length(value) or 0, value is None)
 
     def changes_since(self, fresh: Inventory, history: History) -> Changes:
         """What a new worker with this inventory needs, to go on as this one would."""
-        shared = {
-            path: value for path, value in self._objects.items() if fresh.kinds.get(path) == type(value).__qualname__
-        }
+        if len(self._places) == _MOST_SEARCHED:
+            raise CannotCarry("the dataset, which holds too many objects to look through")
+        shared = {path: value for path, value in self._objects.items() if fresh.kinds.get(path) == _kind(value)}
         self._paths = {id(value): path for path, value in shared.items()}
         self._forgetting = Forgetting(self._places, history, self._has_drawn(fresh))
+        self._require_no_new_names(fresh)
         contents = {}
         for path, value in shared.items():
             if path not in fresh.contents:
-                self._require_forgettable(path, value)
+                self._require_same(path, value, fresh.unsendable[path])
             elif pickled := self._changed_contents(path, value, fresh.contents[path]):
                 contents[path] = pickled
         return Changes(_global_generators(), self._changed_bindings(fresh), contents)
 
     def _has_drawn(self, fresh: Inventory) -> bool:
         owned = [(path, value) for path, value in self._objects.items() if issubclass(type(value), _GENERATORS)]
-        has_moved = any(self._entry(_contents(value)) != fresh.contents.get(path) for path, value in owned)
+        has_moved = any(self._entry(mutable_state.read(value)) != fresh.contents.get(path) for path, value in owned)
         return has_moved or pickle.dumps(_global_generators()) != fresh.global_generators
 
-    def _require_forgettable(self, path: str, value: Any) -> None:
-        """For what is too large to compare, the code has to tell whether the worker writes to it."""
-        is_private = inspection.container_type(value) is not None or _is_private_array(value)
-        if is_private and self._forgetting.is_written(path) and not self._forgetting.is_safe(path, value, 0):
+    def _require_no_new_names(self, fresh: Inventory) -> None:
+        """Such as an attribute that the trainer has added, and that loading tests for."""
+        for name in fresh.names.keys() - {place.key for place in self._bindings.values()}:
+            if self._forgetting.mentions(name):
+                raise CannotCarry(fresh.names[name])
+
+    def _require_same(self, path: str, value: Any, theirs: _Entry) -> None:
+        """What cannot be sent has to be there already. Either this worker or the trainer may have changed it."""
+        if issubclass(type(value), io.IOBase) and self._forgetting.reads_without_seeking(path):
+            raise CannotCarry(path)
+        added = (inspection.length(value) or 0) - theirs.length
+        if added > 0 and self._can_forget(path, value, added):
+            if inspection.container_type(value) is dict:
+                cached = dict(itertools.islice(dict.items(value), theirs.length))
+                if fingerprints.of_items(cached, self._paths) != theirs.digest:
+                    raise CannotCarry(path)
+        elif theirs.digest is None or fingerprints.of(value, self._paths) != theirs.digest:
             raise CannotCarry(path)
 
     def _changed_contents(self, path: str, value: Any, theirs: _Entry) -> bytes | None:
         added = (inspection.length(value) or 0) - theirs.length
         has_grown = added > 0
-        held = _contents(value)
+        held = mutable_state.read(value)
         if held is not None and not has_grown and self._entry(held).digest == theirs.digest:
             return None
-        most = _MOST_NEW_BYTES if has_grown else _MOST_COMPARED_BYTES
-        pickled = None if held is None else _pickled(held, self._paths, most)
+        most = _MOST_NEW_BYTES if has_grown else mutable_state.MOST_BYTES
+        pickled = None if held is None else pickling.dumps(held, self._paths, most)
         if pickled is None and not (has_grown and self._can_forget(path, value, added)):
             raise CannotCarry(path)
+        if pickled is None and inspection.container_type(value) is dict:
+            cached = list(itertools.islice(value.items(), theirs.length))
+            if self._entry(cached).digest != theirs.digest:  # the trainer has written to this cache
+                raise CannotCarry(path)
         return pickled
 
     def _can_forget(self, path: str, value: Any, added: int) -> bool:
@@ -178,13 +180,13 @@ class State:
             if place.link != "global" and owner is None and (place.link != "cell" or theirs is None):
                 continue  # it travels inside its owner
             if theirs is not None and self._entry(place.value).digest == theirs.digest:
-                if theirs.digest is None and hasattr(type(place.value), "__next__"):
+                if theirs.digest is None:
                     raise CannotCarry(path)
                 continue
             was_unset = theirs is None or theirs.is_unset
             if was_unset and type(place.value) is int and place.value in opened:
                 raise CannotCarry(path)
-            pickled = _pickled(place.value, self._paths, _MOST_NEW_BYTES)
+            pickled = pickling.dumps(place.value, self._paths, _MOST_NEW_BYTES)
             if pickled is not None:
                 owner = place.parent["__name__"] if place.link == "global" else owner
                 changed.append(_Binding(path, owner if place.link != "cell" else None, place.key, pickled))
@@ -201,7 +203,7 @@ class State:
 
     def apply(self, changes: Changes) -> None:
         for binding in changes.bindings:
-            value = self._unpickled(binding.pickled)
+            value = pickling.loads(binding.pickled, self._objects)
             if binding.path in self._bindings:
                 put(self._bindings[binding.path], value)
             elif binding.owner in self._objects:
@@ -209,41 +211,23 @@ class State:
             else:
                 vars(sys.modules[str(binding.owner)])[binding.key] = value
         for path, pickled in changes.contents.items():
-            _fill(self._objects[path], self._unpickled(pickled))
+            mutable_state.fill(self._objects[path], pickling.loads(pickled, self._objects))
         python_state, numpy_state, torch_state = changes.global_generators
         random.setstate(python_state)
         numpy.random.set_state(numpy_state)
         torch.set_rng_state(torch.from_numpy(torch_state))
-
-    def _unpickled(self, pickled: bytes) -> Any:
-        unpickler = _Unpickler(io.BytesIO(pickled))
-        unpickler.objects = self._objects
-        return unpickler.load()
 
 
 def _global_generators() -> tuple[Any, ...]:
     return random.getstate(), numpy.random.get_state(), torch.get_rng_state().numpy()
 
 
-def _is_private_array(value: Any) -> bool:
-    if type(value) is torch.Tensor:
-        return not value.is_shared()
-    if type(value) is not numpy.ndarray:
-        return False
-    owner: Any = value.base if type(value.base) is numpy.ndarray else value
-    return owner.base is None or type(owner.base) is bytes or shared_arrays.is_shared(value)
-
-
-def _pickled(value: object, paths: Mapping[int, str], most: int) -> bytes | None:
-    sink = _Sink()
-    sink.most = most
-    pickler = _Pickler(sink, 4)
-    pickler.paths = paths
-    pickler.dispatch_table = reducers.by_type()
-    with contextlib.suppress(Exception):  # too large, or the user's class refuses in its own way
-        pickler.dump(value)
-        return sink.getvalue()
-    return None
+def _kind(value: Any) -> str:
+    if type(value) is types.FunctionType:
+        return f"{value.__qualname__} at line {value.__code__.co_firstlineno}"
+    if type(value) is types.BuiltinFunctionType or issubclass(type(value), type):
+        return f"{value.__qualname__} itself"
+    return type(value).__qualname__
 
 
 def _can_be_set(place: Place) -> bool:
@@ -260,57 +244,3 @@ def _keeps_identity(value: object) -> bool:
 def _holds_generator(value: object) -> bool:
     sampled = [entry[-1] for entry in inspection.sample(value, 8)] if inspection.length(value) else []
     return any(issubclass(type(place.value), _GENERATORS) for place in walk({"a": value, "b": sampled}, most=2000))
-
-
-def _contents(value: Any) -> Any:
-    """The state of an object that can be changed in place. None for any other, and for one too large to compare."""
-    kind = type(value)
-    if kind is numpy.random.Generator:
-        return value.bit_generator.state, value.bit_generator.seed_seq.n_children_spawned
-    if issubclass(kind, random.Random) and kind is not random.SystemRandom:
-        return value.getstate()
-    if kind is numpy.random.RandomState:
-        return value.get_state(legacy=False)
-    if kind is torch.Generator:
-        return value.get_state().numpy()
-    if kind is torch.Tensor and value.is_cpu and not value.is_shared():
-        with contextlib.suppress(TypeError, RuntimeError):  # NumPy has no such dtype or layout
-            return _array_contents(value.detach().numpy())
-    if kind is numpy.ndarray:
-        return _array_contents(value) if _is_private_array(value) else None
-    base = inspection.container_type(value)
-    if base is None or base.__len__(value) > _MOST_COMPARED_ITEMS:
-        return None
-    return list(value.items()) if base is dict else list(base.__iter__(value))
-
-
-def _array_contents(array: Any) -> Any:
-    is_comparable = array.flags.writeable and array.nbytes < _MOST_COMPARED_BYTES / 2
-    return array.view() if is_comparable and (not array.dtype.hasobject or array.size < _MOST_COMPARED_ITEMS) else None
-
-
-def _fill(value: Any, contents: Any) -> None:
-    kind = type(value)
-    if kind is numpy.random.Generator:
-        value.bit_generator.state, spawned = contents
-        if missing := spawned - value.bit_generator.seed_seq.n_children_spawned:
-            value.bit_generator.seed_seq.spawn(missing)
-    elif issubclass(kind, random.Random):
-        value.setstate(contents)
-    elif kind is numpy.random.RandomState:
-        value.set_state(contents)
-    elif kind is torch.Generator:
-        value.set_state(torch.from_numpy(contents))
-    elif kind is torch.Tensor:
-        value.detach().numpy()[...] = contents
-    elif kind is numpy.ndarray:
-        value[...] = contents
-    else:
-        value.clear()
-        if issubclass(kind, dict):
-            for key, item in contents:
-                value[key] = item
-        elif issubclass(kind, set):
-            value.update(contents)
-        else:
-            value.extend(contents)

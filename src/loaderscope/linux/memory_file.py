@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import fcntl
 import os
 
 _CLOSE_ON_EXEC = 1
 _ALLOW_SEALING = 2
+_ADD_SEALS = 1033
+_SEAL_SHRINK_GROW_WRITE = 0b1110
 
 
 def create(name: str, *, sealable: bool = False) -> int:
@@ -16,3 +19,8 @@ def create(name: str, *, sealable: bool = False) -> int:
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
+
+
+def seal(descriptor: int) -> None:
+    """Make a sealable one read-only for good."""
+    fcntl.fcntl(descriptor, _ADD_SEALS, _SEAL_SHRINK_GROW_WRITE)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import mmap
 import os
 import weakref
@@ -13,9 +12,6 @@ from loaderscope.linux import memory_file
 from loaderscope.model.errors import LoaderscopeError
 
 _ALIGNMENT = 64
-# Spelled out, because builds of Python for old glibc, such as conda's, lack these names.
-_ADD_SEALS = 1033
-_SEAL_SHRINK_GROW_WRITE = 0b1110
 
 
 def is_spawning() -> bool:
@@ -58,11 +54,12 @@ class SegmentWriter:
         try:
             while rest:
                 written = os.write(self._segment.descriptor, rest)
-                self.size, rest = self.size + written, rest[written:]
+                self.size += written
+                rest = rest[written:]
         except OSError as error:
             raise LoaderscopeError(f"Shared memory ran out ({error.strerror}). Free some memory first.") from error
 
     def seal(self) -> Segment:
         self.write(b"\0")  # an empty file cannot be mapped
-        fcntl.fcntl(self._segment.descriptor, _ADD_SEALS, _SEAL_SHRINK_GROW_WRITE)
+        memory_file.seal(self._segment.descriptor)
         return self._segment
