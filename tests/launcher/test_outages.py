@@ -16,7 +16,7 @@ import pytest
 
 import loaderscope
 from loaderscope.collector.recorder import Recorder
-from loaderscope.model import records
+from loaderscope.model import marks
 from loaderscope.store.creation import create_node
 from loaderscope.store.reader import RunFolder
 from loaderscope.store.spool import Spool
@@ -51,7 +51,7 @@ def at_random_moment(job, seed):
 
 
 def spool_of(job):
-    return Path(psutil.Process(job.run.nodes[0].processes[0].pid).environ()[records.SPOOL_VARIABLE])
+    return Path(psutil.Process(job.run.nodes[0].processes[0].pid).environ()[marks.SPOOL_VARIABLE])
 
 
 def assert_unharmed(job, spool):

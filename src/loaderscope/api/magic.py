@@ -9,7 +9,7 @@ from typing import Any
 
 from loaderscope.api.run import Findings, UnwatchedRun, watch
 from loaderscope.diagnosis.finding import Finding
-from loaderscope.model import records
+from loaderscope.model import marks, records
 from loaderscope.store.reader import RunFolder
 
 
@@ -25,10 +25,10 @@ def load_ipython_extension(shell: Any) -> None:
         if line.strip():
             raise UsageError("%%loaderscope takes no arguments. For options, use `with loaderscope.watch(...)`.")
         statements, last = _compiled(shell, cell)
-        spool = os.environ.get(records.SPOOL_VARIABLE)
+        spool = os.environ.get(marks.SPOOL_VARIABLE)
         run = watch()
         began = time.time()
-        is_own = os.environ.get(records.SPOOL_VARIABLE) != spool or isinstance(run, UnwatchedRun)
+        is_own = os.environ.get(marks.SPOOL_VARIABLE) != spool or isinstance(run, UnwatchedRun)
         earlier = [] if is_own else run.findings()
         try:
             exec(statements, shell.user_global_ns, shell.user_ns)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from loaderscope.fixes.loaders import inner_loader
 from loaderscope.hook import snapshots
-from loaderscope.model import records, words
+from loaderscope.model import marks, words
 from loaderscope.model.errors import LoaderscopeError, UsageError
 from loaderscope.store import spool
 from loaderscope.store.reader import RunFolder
@@ -59,7 +59,7 @@ def trial(
         network=network,
     )
     run = None
-    if (watched := os.environ.get(records.SPOOL_VARIABLE)) and (node := spool.node_of(watched)):
+    if (watched := os.environ.get(marks.SPOOL_VARIABLE)) and (node := spool.node_of(watched)):
         run = RunFolder(node.parent.parent)
         plan = routes.for_own_process(run, node.name, type(inner_loader(loader).dataset).__name__, plan)
     plan.agreed = list(protection.OPEN_PARTS) if yes else consent.given(run)

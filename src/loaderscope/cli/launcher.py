@@ -17,7 +17,7 @@ from loaderscope.hook.site._loaderscope_signals import LAUNCHER_VARIABLE
 from loaderscope.launcher import opening, signals
 from loaderscope.launcher.recording import Recording
 from loaderscope.linux.stderr import say
-from loaderscope.model import records
+from loaderscope.model import marks
 from loaderscope.model.errors import LoaderscopeError
 
 if TYPE_CHECKING:
@@ -103,9 +103,9 @@ def _watch(pid: int, recording: Recording, options: RunOptions, page: contextlib
 
 def job_environment(spool: str, fixes: str = "") -> dict[str, str]:
     path = os.pathsep.join(filter(None, [hook.SITE_FOLDER, os.environ.get("PYTHONPATH")]))
-    environment = {name: value for name, value in os.environ.items() if name != records.FIX_VARIABLE}
-    environment |= {"PYTHONPATH": path, records.SPOOL_VARIABLE: spool, LAUNCHER_VARIABLE: str(os.getpid())}
-    return environment | ({records.FIX_VARIABLE: fixes} if fixes else {})
+    environment = {name: value for name, value in os.environ.items() if name != marks.FIX_VARIABLE}
+    environment |= {"PYTHONPATH": path, marks.SPOOL_VARIABLE: spool, LAUNCHER_VARIABLE: str(os.getpid())}
+    return environment | ({marks.FIX_VARIABLE: fixes} if fixes else {})
 
 
 def _close(node: Path, *, patient: bool) -> Closing | None:

@@ -14,7 +14,7 @@ from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis.evidence import Member, Vitals
 from loaderscope.linux import identity, procfs
 from loaderscope.linux.procfs import Counters, Detail, Gone
-from loaderscope.model import records
+from loaderscope.model import marks, records
 from loaderscope.model.records import GAP, ProcessRow
 from loaderscope.model.spool import Listening
 from loaderscope.store.reader import ProcessInfo
@@ -117,10 +117,10 @@ class Processes:
                         self._adopt(pid, parents)
 
     def _adopt(self, pid: int, parents: list[int]) -> None:
-        if procfs.read(f"/proc/{pid}/comm").strip() == records.SNAPSHOT_NAME:
+        if procfs.read(f"/proc/{pid}/comm").strip() == marks.SNAPSHOT_NAME:
             self.snapshots.add(pid)  # seen before its message came
             return
-        if records.OURS_VARIABLE in procfs.environment(pid).keys() - procfs.environment(self.root.pid).keys():
+        if marks.OURS_VARIABLE in procfs.environment(pid).keys() - procfs.environment(self.root.pid).keys():
             self._not_in_job.add(pid)
             return
         with contextlib.suppress(Gone):

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 from loaderscope.fixes import worker_state
 from loaderscope.fixes.base import default_start_method, warn
 from loaderscope.fixes.forgetting import History
-from loaderscope.model.records import TICKET
+from loaderscope.model.marks import TICKET
 
 _WORKER_LOOP = ("torch.utils.data._utils.worker", "_worker_loop")
 # Where these are among the worker loop's arguments.

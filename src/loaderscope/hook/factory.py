@@ -10,11 +10,11 @@ from typing import NoReturn
 
 from loaderscope.fixes.loaders import inner_loader
 from loaderscope.hook import snapshots
-from loaderscope.model import records
+from loaderscope.model import marks
 
 
 def main(factory: str) -> NoReturn:
-    work = os.environ[records.REPLAY_VARIABLE]
+    work = os.environ[marks.REPLAY_VARIABLE]
     loader = _find(factory)()
     if inner_loader(loader) is None:
         sys.exit(f"{factory} returned a {type(loader).__name__}. Have it return a DataLoader.")

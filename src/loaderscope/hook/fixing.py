@@ -11,7 +11,7 @@ from typing import Any
 from loaderscope.hook import guard
 from loaderscope.linux.interruptions import is_from_handler
 from loaderscope.linux.stderr import say
-from loaderscope.model import records
+from loaderscope.model import marks
 
 _fixed: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 
@@ -34,7 +34,7 @@ def _wrap_iter(cls: Any) -> None:
 
     @functools.wraps(original)
     def __iter__(self: object) -> object:
-        fixes = os.environ.get(records.FIX_VARIABLE)
+        fixes = os.environ.get(marks.FIX_VARIABLE)
         if fixes and id(self) not in _fixed and not guard.is_worker:
             _fixed[id(self)] = self
             try:

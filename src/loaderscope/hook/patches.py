@@ -13,7 +13,7 @@ from loaderscope.census import origins
 from loaderscope.hook import channel, children, fetching, guard, helper, loaders, trainer, worker
 from loaderscope.hook.actions import census, vitals  # noqa: F401 - so that forked workers need not import them
 from loaderscope.hook.site import _loaderscope_boot
-from loaderscope.model import records
+from loaderscope.model import marks
 
 if TYPE_CHECKING:
     from loaderscope.hook.protocols import DataLoader, Fetcher, LoaderIterator, WorkerInfo
@@ -26,7 +26,7 @@ def install(spool: str) -> None:
     if channel.spool == spool:
         return
     uninstall()
-    if os.environ.get(records.FIX_VARIABLE):
+    if os.environ.get(marks.FIX_VARIABLE):
         from loaderscope.hook import fixing
 
         fixing.install()
@@ -49,7 +49,7 @@ def install(spool: str) -> None:
         if name in vars(reaper):
             _wrap(reaper, name, children.reporting)
     travel_with_processes(spool)
-    if os.environ.get(records.REPLAY_VARIABLE):
+    if os.environ.get(marks.REPLAY_VARIABLE):
         from loaderscope.hook import replaying
 
         replaying.install()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from loaderscope.hook import helper, loaders, trainer
-from loaderscope.model import records
+from loaderscope.model import marks
 from loaderscope.model.entries import TrialModule
 
 
@@ -15,7 +15,7 @@ def install() -> None:
 
 
 def _take_over(loader: object, number: int) -> None:
-    work = os.environ.get(records.REPLAY_VARIABLE)
+    work = os.environ.get(marks.REPLAY_VARIABLE)
     if not work:  # a fork that the trial has made
         return
     from loaderscope.trials import work_folder

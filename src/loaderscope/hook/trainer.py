@@ -19,7 +19,7 @@ from loaderscope.hook.guard import guarded
 from loaderscope.hook.weak import WeakSet
 from loaderscope.linux.unpatched import time
 from loaderscope.model import spool
-from loaderscope.model.records import TICKET
+from loaderscope.model.marks import TICKET
 
 if TYPE_CHECKING:
     from multiprocessing.process import BaseProcess

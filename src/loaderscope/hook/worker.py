@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from loaderscope.census import inspection
 from loaderscope.hook import channel, fetching, guard, helper
 from loaderscope.model import spool
-from loaderscope.model.records import TICKET
+from loaderscope.model.marks import TICKET
 
 if TYPE_CHECKING:
     from loaderscope.hook.protocols import WorkerInfo

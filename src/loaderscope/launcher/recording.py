@@ -13,6 +13,7 @@ from loaderscope.linux import programs
 from loaderscope.linux.unpatched import time
 from loaderscope.model import records
 from loaderscope.model.entries import Program
+from loaderscope.model.spool import PIPE
 from loaderscope.store import files
 from loaderscope.store import spool as spools
 from loaderscope.store.spool import Spool
@@ -33,7 +34,7 @@ class Recording:
         """In the mode "run", the caller must `finish` with the exit code. `quiet` keeps warnings off standard error."""
         settings = {"spool": self.spool, "node": str(self.node), "pid": pid, "mode": mode, "limit": memory_limit}
         settings |= {"quiet": quiet, "starter": os.getpid()}
-        pipe = os.path.join(self.spool, records.SPOOL_PIPE)
+        pipe = os.path.join(self.spool, PIPE)
         collector = programs.command(Program.COLLECTOR, json.dumps(settings))
         self._keeper = subprocess.Popen(
             programs.command(Program.KEEPER, mode, str(os.getpid()), pipe, *collector, flags=("-S",)),

@@ -16,7 +16,7 @@ from loaderscope.launcher.recording import Recording
 from loaderscope.linux.interruptions import is_from_handler
 from loaderscope.linux.stderr import say
 from loaderscope.linux.unpatched import posix
-from loaderscope.model import records
+from loaderscope.model import marks
 from loaderscope.store import spool
 
 _AFTER_CHILDREN = -1
@@ -47,14 +47,14 @@ def start(out: str | os.PathLike[str] | None, memory_limit: int | None) -> Path 
         if is_from_handler(error):
             raise
         warning = opening.unwatched_warning(error)
-    if os.environ.get(records.SPOOL_VARIABLE) != opening.NO_SPOOL:
-        os.environ[records.SPOOL_VARIABLE] = opening.NO_SPOOL
+    if os.environ.get(marks.SPOOL_VARIABLE) != opening.NO_SPOOL:
+        os.environ[marks.SPOOL_VARIABLE] = opening.NO_SPOOL
         say(warning)
     return Unwatched(warning.replace("the", "The", 1))
 
 
 def _join(out: str | os.PathLike[str] | None) -> Path | None:
-    current = os.environ.get(records.SPOOL_VARIABLE, "")
+    current = os.environ.get(marks.SPOOL_VARIABLE, "")
     node = spool.node_of(current) if current else None
     if node is None:
         return None
@@ -76,7 +76,7 @@ def _start(out: str | os.PathLike[str] | None, memory_limit: int | None) -> Path
     recording.release()
     at_exit = multiprocessing.util.Finalize(None, _leave, [recording], exitpriority=_AFTER_CHILDREN)
     _own = _Own(posix.getpid(), None if out is None else _resolved(out), recording, at_exit)
-    os.environ[records.SPOOL_VARIABLE] = recording.spool
+    os.environ[marks.SPOOL_VARIABLE] = recording.spool
     _arm(recording.spool)
     return recording.node.parent.parent
 
@@ -107,7 +107,7 @@ def stop(run: Path | None = None) -> None:
         trainer.report_the_rest()
         channel.flush()
         patches.uninstall()
-        os.environ.pop(records.SPOOL_VARIABLE, None)
+        os.environ.pop(marks.SPOOL_VARIABLE, None)
         own.recording.finish(None)
 
 

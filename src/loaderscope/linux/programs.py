@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from loaderscope.model import records
+from loaderscope.model import marks
 from loaderscope.model.entries import Program
 
 _BOOT = os.path.join(os.path.dirname(__file__), "boot.py")
@@ -17,5 +17,5 @@ def command(program: Program, *arguments: str, python: str | None = None, flags:
 
 def own_environment() -> dict[str, str]:
     """For a process of ours that a job starts: it is not hooked, and not counted as part of the job."""
-    dropped = (records.SPOOL_VARIABLE, records.FIX_VARIABLE)
-    return {name: value for name, value in os.environ.items() if name not in dropped} | {records.OURS_VARIABLE: "1"}
+    dropped = (marks.SPOOL_VARIABLE, marks.FIX_VARIABLE)
+    return {name: value for name, value in os.environ.items() if name not in dropped} | {marks.OURS_VARIABLE: "1"}

@@ -181,15 +181,3 @@ class Histogram:
             if remaining <= 0:
                 return math.exp(min(index / self._PER_E, 30))
         return None
-
-
-SPOOL_VARIABLE = "LOADERSCOPE_SPOOL"
-REPLAY_VARIABLE = "LOADERSCOPE_REPLAY"
-FIX_VARIABLE = "LOADERSCOPE_FIX"
-OURS_VARIABLE = "LOADERSCOPE_OWN_PROCESS"
-"""A process started with this set, such as the page's server, is not counted as part of the job."""
-TICKET = "loaderscope_loader"
-"""The key under which a worker inherits its loader, in the settings that multiprocessing copies to each process."""
-SNAPSHOT_NAME = b"loaderscope-try"
-"""The process name that a trial's snapshot has from birth."""
-SPOOL_PIPE = "records"

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from loaderscope.census import inspection
 from loaderscope.census.walker import loader_roots, walk
-from loaderscope.model import records
+from loaderscope.model import marks
 from loaderscope.trials import work_folder
 from loaderscope.trials.child import inherited, mappings
 
@@ -59,7 +59,7 @@ def cut_off(positions: Mapping[int, inherited.Position], work: str, keep: int) -
 def leave_job(hook: HookSwitch) -> None:
     """The first thing that a fork does."""
     hook.uninstall()
-    for name in (records.SPOOL_VARIABLE, records.FIX_VARIABLE, records.REPLAY_VARIABLE):
+    for name in (marks.SPOOL_VARIABLE, marks.FIX_VARIABLE, marks.REPLAY_VARIABLE):
         os.environ.pop(name, None)
     _reset_signals()
 

@@ -21,7 +21,7 @@ from loaderscope.census import inspection
 from loaderscope.fixes.loaders import inner_loader
 from loaderscope.fixes.snippets import Names
 from loaderscope.linux import process_tree
-from loaderscope.model import records
+from loaderscope.model import marks
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import spool
 from loaderscope.trials import work_folder
@@ -65,7 +65,7 @@ def take(loader: object, work: str, framework: str | None, hook: HookSwitch) -> 
 def _fork_as_snapshot() -> int:
     """By its name the job's collector knows the child, even if it sees it before any message about it."""
     child = None
-    name = process_tree.rename_thread(records.SNAPSHOT_NAME)
+    name = process_tree.rename_thread(marks.SNAPSHOT_NAME)
     try:
         child = os.fork()
     finally:
@@ -76,7 +76,7 @@ def _fork_as_snapshot() -> int:
 
 def _announce(pid: int) -> None:
     """The job's collector must not count it, and must allow for the share of the job's pages that it takes."""
-    if folder := os.environ.get(records.SPOOL_VARIABLE):
+    if folder := os.environ.get(marks.SPOOL_VARIABLE):
         spool.tell(folder, "snapshot", pid=pid)
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import loaderscope
 from loaderscope.launcher.recording import Recording
 from loaderscope.linux import identity, process_tree
-from loaderscope.model import records, words
+from loaderscope.model import marks, words
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import creation, files, requests
 from loaderscope.store.reader import RunFolder
@@ -140,7 +140,7 @@ def _from_command(trial: SupervisedTrial, terms: Terms) -> Iterator[Wire]:
 
 def _environment(trial: SupervisedTrial, spool: str, grant: gpus.Grant) -> dict[str, str]:
     plan = trial.plan
-    environment = {name: value for name, value in os.environ.items() if name != records.OURS_VARIABLE} | plan.variables
+    environment = {name: value for name, value in os.environ.items() if name != marks.OURS_VARIABLE} | plan.variables
     search = [str(_PACKAGE / "hook" / "site"), environment.get("PYTHONPATH")]
     if plan.programs:
         environment["PATH"] = os.pathsep.join([plan.programs, environment.get("PATH", os.defpath)])
@@ -152,8 +152,8 @@ def _environment(trial: SupervisedTrial, spool: str, grant: gpus.Grant) -> dict[
         "PYTHONUNBUFFERED": "1",
         "PWD": plan.directory,
         "TMPDIR": os.path.join(trial.work, "tmp"),
-        records.SPOOL_VARIABLE: spool,
-        records.REPLAY_VARIABLE: trial.work,
+        marks.SPOOL_VARIABLE: spool,
+        marks.REPLAY_VARIABLE: trial.work,
     }
 
 
