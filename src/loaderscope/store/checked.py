@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
+from loaderscope.model import words
 from loaderscope.model.events import EVENT_TYPES, Event
 from loaderscope.store import files
 
@@ -46,12 +47,17 @@ def is_moment(time: float) -> bool:
 
 def is_bounded(value: object) -> bool:
     """The limits that hold for all stored JSON, whatever its type."""
-    if isinstance(value, (int, float)):
-        return abs(value) < 2**63
-    if isinstance(value, str):
-        return len(value) <= MOST_TEXT and (value.isascii() or value.encode(errors="ignore").decode() == value)
-    if isinstance(value, dict):
-        return all(map(is_bounded, (*value, *value.values())))
-    if isinstance(value, (list, tuple)):
-        return all(map(is_bounded, value))
+    pending = [value]
+    for each in pending:  # a loop that tests exact types, since a long run has millions of values
+        if type(each) is str:
+            if len(each) > MOST_TEXT or not (each.isascii() or words.encodable(each) == each):
+                return False
+        elif type(each) is int or type(each) is float:
+            if not abs(each) < 2**63:
+                return False
+        elif type(each) is dict:
+            pending.extend(each)
+            pending.extend(each.values())
+        elif type(each) is list or type(each) is tuple:
+            pending.extend(each)
     return True
