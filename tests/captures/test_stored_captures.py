@@ -3,13 +3,14 @@
 import json
 import os
 import subprocess
-import sys
 
 import pytest
 
 from loaderscope.captures import captures, layout, pages
 from loaderscope.captures.captures import Capture
 from loaderscope.captures.explanation import explain
+from loaderscope.linux import programs
+from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.words import MIB
 from loaderscope.store.reader import RunFolder
@@ -131,8 +132,7 @@ def test_a_file_that_memray_cannot_read_gives_a_clear_error_and_is_not_kept_unma
     (tmp_path / "garbage").write_bytes(b"not memray's" * 100)
     descriptor = os.open(tmp_path / "garbage", os.O_RDONLY)
     settings = {"folder": str(node.path / layout.CAPTURES / NAME), "descriptors": [descriptor] * 2, "directory": "/"}
-    program = "from loaderscope.captures.saving import main; main()"
-    subprocess.run([sys.executable, "-c", program, "", json.dumps(settings)], pass_fds=[descriptor], check=True)
+    subprocess.run(programs.command(Program.CAPTURE_SAVER, json.dumps(settings)), pass_fds=[descriptor], check=True)
     os.close(descriptor)
     assert not (node.path / layout.CAPTURES / NAME / layout.MEMRAY_FILE).exists()
     with pytest.raises(LoaderscopeError, match="has no summary: memray could not read it"):
