@@ -101,9 +101,11 @@ def build(make, items):
     """Seconds, peak and worker growth. The peak counts shared memory, but not the plain list's copied pages."""
     with open("/proc/self/clear_refs", "w") as peak:
         peak.write("5")
-    before, started = kernel_figure("status", "VmRSS"), time.perf_counter()
+    before = kernel_figure("status", "VmRSS")
+    started = time.perf_counter()
     container = make(items)
-    seconds, peak = time.perf_counter() - started, kernel_figure("status", "VmHWM") - before
+    seconds = time.perf_counter() - started
+    peak = kernel_figure("status", "VmHWM") - before
     return seconds, peak, in_fork(worker_growth, container, len(items))
 
 
@@ -135,10 +137,12 @@ def report(title, make_items, count, least_speedup, rounds):
     reads = in_fork(read_times, items, rounds)
     print(f"\n{count:,} {title}: median (range)")
     print(f"{'':16}{'read µs':>22}{'build s':>20}{'build peak MiB':>18}{'worker growth MiB':>24}")
-    peak, growth = {}, {}
+    peak = {}
+    growth = {}
     for name, runs in builds.items():
         seconds, peaks, growths = zip(*runs, strict=True)
-        peak[name], growth[name] = statistics.median(peaks), statistics.median(growths)
+        peak[name] = statistics.median(peaks)
+        growth[name] = statistics.median(growths)
         print(f"{name:16}{spread(reads[name]):>22}{spread(seconds):>20}{spread(peaks, 0):>18}{spread(growths):>24}")
     speedups = [slow / fast for slow, fast in zip(reads["pickle per item"], reads["PackedList"], strict=True)]
     print(f"reads against pickle per item: {spread(speedups)}× faster; target {least_speedup}×")

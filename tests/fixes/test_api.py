@@ -115,3 +115,14 @@ def test_a_job_is_fixed_in_place_with_one_line_per_fix(capsys):
 def test_a_name_that_only_another_loader_has_does_not_stop_the_job(capsys):
     automatic.apply_in_place(loader_over(Holder()), "pack-lists=dataset.annotations")
     assert "Skipped. The dataset Holder has no large container" in capsys.readouterr().err
+
+
+class ByEpoch(Holder):
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+
+def test_only_a_setting_that_would_lose_a_change_is_in_doubt():
+    assert "between epochs" in api.doubt(loader_over(ByEpoch()), parse("prefetch=1,persistent-workers"))
+    assert api.doubt(loader_over(ByEpoch(), persistent_workers=True), parse("persistent-workers")) is None
+    assert api.doubt(loader_over(ByEpoch()), parse("pack-lists,start-method=fork")) is None

@@ -11,7 +11,9 @@ import pytest
 from fixes.samples import Holder, loader_over, read
 
 import loaderscope
-from loaderscope.fixes import api, bound_stream
+from loaderscope.adapters import hf_datasets
+from loaderscope.fixes import api
+from loaderscope.fixes.bound_stream import reader
 from loaderscope.fixes.registry import FixSpec
 
 SPEC = FixSpec("bound-stream")
@@ -22,12 +24,12 @@ def _offline_and_known(monkeypatch):
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(datasets.config, "SLEEP_TIME_ON_THREADS_SHUTDOWN", 0)
     # So that these tests tell whether a new version can be added to the list.
-    monkeypatch.setattr(bound_stream, "KNOWN_VERSIONS", (".".join(datasets.__version__.split(".")[:2]),))
+    monkeypatch.setattr(hf_datasets, "KNOWN_VERSIONS", (".".join(datasets.__version__.split(".")[:2]),))
 
 
 @pytest.fixture
 def stream(tmp_path, monkeypatch):
-    monkeypatch.setattr(bound_stream, "_TABLE_BYTES", 500)
+    monkeypatch.setattr(reader, "_TABLE_BYTES", 500)
     files = [str(tmp_path / f"{shard}.parquet") for shard in range(2)]
     for shard, path in enumerate(files):
         ids = range(shard * 200, shard * 200 + 200)

@@ -5,7 +5,9 @@ import io
 import multiprocessing
 import os
 import random
+import re
 import signal
+import threading
 
 import numpy as np
 import psutil
@@ -255,3 +257,9 @@ def test_a_worker_init_fn_that_acts_outside_its_process_is_declined(tmp_path):
 
     for function, reason in ((count, "processes share"), (open_log, "writes to a file")):
         assert reason in api.obstacle(loader_over(Holder(), worker_init_fn=function), FixSpec("recycle-workers"))
+
+
+def test_native_objects_that_nothing_changes_keep_no_worker():
+    held = [re.compile("a"), np.add, np.dtype("f4"), torch.float32, threading.Lock(), torch.nn.Linear(2, 2)]
+    loader = loader_over(Holder(first_of_held, 8, held=held), workers=1, batch_size=1)
+    assert len({pid for _, pid in read(loaderscope.fix(loader, "recycle-workers=3"))}) == 3

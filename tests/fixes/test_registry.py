@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import types
 
 import pytest
 
@@ -72,3 +73,15 @@ def test_a_hostile_name_stays_inside_its_string_or_comment(framework):
     specs = [FixSpec("pack-lists", 'x")\nraise SystemExit\n("')]
     code = compile(snippet(specs, framework, by_hand=["a\nraise SystemExit"]), "snippet", "exec")
     assert "SystemExit" not in code.co_names
+
+
+def test_a_fix_says_what_a_loaders_settings_rule_out():
+    def ruled_out(**changes):
+        usual = {"num_workers": 2, "persistent_workers": False, "start_method": "spawn", "iterable": False}
+        loader = types.SimpleNamespace(**usual | changes)
+        return {name for name, entry in CATALOGUE.items() if entry.why_not(loader)}
+
+    assert ruled_out() == {"bound-stream"}
+    assert ruled_out(iterable=True, start_method="fork") == {"recycle-workers", "share-arrays"}
+    assert ruled_out(persistent_workers=True) == {"bound-stream", "persistent-workers"}
+    assert CATALOGUE.keys() - ruled_out(num_workers=0) == {"workers", "pack-lists", "trim-heap", "drop-cache"}

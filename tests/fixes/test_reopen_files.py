@@ -17,8 +17,9 @@ from fixes.samples import Holder, every_handle, loader_over, read
 from torch.utils.data import IterableDataset, get_worker_info
 
 import loaderscope
-from loaderscope.fixes import api, descriptors, lmdb_handles, sqlite_handles
+from loaderscope.fixes import api, descriptors, lmdb_handles
 from loaderscope.fixes.registry import FixSpec
+from loaderscope.fixes.reopen_files import sqlite_handles
 
 COUNT = 48
 RECORDS = [b"%04d" % index for index in range(COUNT)]

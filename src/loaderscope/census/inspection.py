@@ -11,6 +11,8 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from loaderscope.adapters import ipython
+
 _BUILTIN_CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 _LIBRARY_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _STDLIB = os.path.dirname(os.__file__) + os.sep
@@ -41,8 +43,7 @@ def is_user_file(path: str) -> bool:
 
 def shown_file(path: str) -> str:
     """A notebook cell's file is named by a hash. Its reader knows it as In[5]."""
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    number = getattr(getattr(shell, "compile", None), "_filename_map", {}).get(path)
+    number = ipython.cell_number(path)
     return path if number is None else f"In[{number}]"
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import gc
-import math
+import itertools
 import sys
 import types
 from dataclasses import dataclass, field
 from typing import Any
 
+from loaderscope.adapters import pillow, pytorch
 from loaderscope.census import inspection
 
 _NESTED_SAMPLE = 4
@@ -47,9 +48,7 @@ def buffer_size(value: Any) -> float | None:
     if _is_plain_tensor(value):
         return _tensor_size(value) if value.device.type == "cpu" else 0.0
     if inspection.is_a(value, "PIL.Image", "Image"):
-        stored = dict(inspection.attributes(value))
-        decoded = stored.get("_im", stored.get("im")) is not None
-        return float(math.prod(stored.get("_size", (0,))) * (1 if stored.get("_mode") in ("L", "P") else 4) * decoded)
+        return float(pillow.decoded_bytes(dict(inspection.attributes(value))))
     if type(value) in (bytes, bytearray) and len(value) >= 65536:
         return float(len(value))
     return None
@@ -57,11 +56,14 @@ def buffer_size(value: Any) -> float | None:
 
 def _tensor_size(tensor: Any) -> float:
     own = float(tensor.numel() * tensor.element_size())
-    base = tensor._base
-    if base is None or not _is_plain_tensor(base) or sys.getrefcount(base) > 3 or not hasattr(base, "_use_count"):
+    base = pytorch.view_base(tensor)
+    if base is None or not _is_plain_tensor(base) or sys.getrefcount(base) > 3:
+        return own
+    views = pytorch.view_count(base)
+    if views is None:
         return own
     # Nothing but its views keeps the base alive.
-    return max(own, float(base.numel() * base.element_size() / max(1, base._use_count() - 1)))
+    return max(own, float(base.numel() * base.element_size() / max(1, views)))
 
 
 def buffer_pages(value: Any) -> list[int]:
@@ -86,13 +88,8 @@ def is_mapped(value: Any) -> bool:
 
 def graph_depth(value: Any) -> int:
     """How far back a tensor's autograd graph reaches. `total += loss` makes it one deeper each step."""
-    node = value.grad_fn if _is_plain_tensor(value) else None
-    depth = 0
-    while hasattr(node, "_sequence_nr") and depth < _DEEPEST_GRAPH:
-        earlier = [before for before, _ in node.next_functions if hasattr(before, "_sequence_nr")]  # type: ignore[union-attr]
-        node = min(earlier, key=lambda before: before._sequence_nr(), default=None)
-        depth = depth + 1
-    return depth
+    nodes = pytorch.graph_nodes(value) if _is_plain_tensor(value) else ()
+    return sum(1 for _ in itertools.islice(nodes, _DEEPEST_GRAPH))
 
 
 def is_device_array(value: Any) -> bool:

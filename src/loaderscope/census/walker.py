@@ -11,6 +11,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
+from loaderscope.adapters import pandas_tables, pytorch
 from loaderscope.census import inspection
 from loaderscope.linux.interruptions import suppress
 from loaderscope.linux.unpatched import time
@@ -27,7 +28,7 @@ _ATOMS = frozenset({str, bytes, bytearray, int, float, complex, bool, type(None)
 # These lead to the whole interpreter, and never to the user's data.
 _DEAD_ENDS = (
     *("_frozen_importlib", "_thread", "asyncio", "importlib", "logging", "multiprocessing", "threading", "typing"),
-    *("weakref", "IPython", "ipykernel", "zmq", "torch.utils.data.dataloader", "loaderscope.fixes", "loaderscope.hook"),
+    *("weakref", "IPython", "ipykernel", "zmq", pytorch.LOADER_MODULE, "loaderscope.fixes", "loaderscope.hook"),
 )
 _CACHED_FUNCTION = type(functools.lru_cache(len))
 
@@ -197,14 +198,13 @@ def _generator_children(generator: Any) -> Iterator[Place]:
 
 def _columns(path: str, table: Any, label: Label) -> Iterator[Place]:
     """A column of Python objects is yielded as its object array. Other blocks come whole, with no key."""
-    manager = dict(inspection.attributes(table)).get("_mgr")
     is_frame = inspection.is_a(table, "pandas", "DataFrame")
-    for block in getattr(manager, "blocks", ()):
-        values = getattr(block.values, "_ndarray", block.values)
+    for block in pandas_tables.blocks(dict(inspection.attributes(table))):
+        values = block.values
         if not is_frame or not inspection.is_object_array(values):
             yield Place(path, values, table, "column", None)
             continue
         rows = values if values.ndim == 2 else values[sys.modules["numpy"].newaxis]
-        for row, position in zip(rows[:LARGE], block.mgr_locs.as_array, strict=False):
-            name = manager.axes[0][position]  # type: ignore[union-attr]
+        for row, position in zip(rows[:LARGE], block.positions, strict=False):
+            name = block.names[position]
             yield Place(f"{path}[{label(name, position)}]", row, table, "column", name)

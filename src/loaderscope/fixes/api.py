@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from loaderscope.census import origins
-from loaderscope.fixes.base import Change, NotApplicable, Target, warn
+from loaderscope.fixes.base import Change, Fix, NotApplicable, Target, warn
 from loaderscope.fixes.loaders import inner_loader, rebuild
 from loaderscope.fixes.registry import CATALOGUE, FixSpec, parse
 from loaderscope.fixes.snippets import Names, snippet
@@ -18,15 +19,15 @@ _Subject = TypeVar("_Subject")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FixReport:
     spec: FixSpec
     applied: bool
-    reason: str | None
+    reason: str | None = None
     """Why it was not applied."""
-    done: tuple[str, ...]
-    left: tuple[str, ...]
-    by_hand: tuple[str, ...]
-    snippet: str
+    done: tuple[str, ...] = ()
+    left: tuple[str, ...] = ()
+    by_hand: tuple[str, ...] = ()
+    snippet: str = ""
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -36,7 +37,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Fixed:
     loader: Any
-    outcomes: tuple[Outcome, ...]
+    outcomes: tuple[FixReport, ...]
     snippet: str
     """The code for all the fixes that applied."""
 
@@ -81,10 +82,16 @@ def apply(
 def obstacle(loader: Any, spec: FixSpec) -> str | None:
     """Why the fix does not apply to this loader or dataset, or None if it does. Nothing is changed."""
     try:
-        spec.entry.load()(target_of(loader), spec)
+        _implementation(spec)(target_of(loader), spec.name, spec.argument)
     except (NotApplicable, UsageError) as reason:
         return str(reason)
     return None
+
+
+def doubt(loader: Any, specs: Sequence[FixSpec]) -> str | None:
+    """Why one of the fixes may change the job's data although a trial finds the batches identical."""
+    doubts = (_implementation(spec).doubt(target_of(loader), spec.argument) for spec in reversed(in_order(specs)))
+    return next(filter(None, doubts), None)
 
 
 def change(
@@ -93,14 +100,14 @@ def change(
     *,
     framework: str | None = None,
     names: Names | None = None,
-) -> tuple[Outcome, ...]:
+) -> tuple[FixReport, ...]:
     """Change this very loader or dataset, and return an outcome for each fix, in the order given."""
     outcomes = {}
     for spec in in_order(specs):
         try:
-            made = spec.entry.load()(target_of(subject), spec).apply()
+            made = _implementation(spec)(target_of(subject), spec.name, spec.argument).apply()
         except NotApplicable as reason:
-            outcomes[spec] = Outcome(spec, False, str(reason), (), (), (), "")
+            outcomes[spec] = FixReport(spec=spec, applied=False, reason=str(reason))
         else:
             outcomes[spec] = _applied(spec, made, framework, names)
     return tuple(outcomes[spec] for spec in specs)
@@ -115,13 +122,20 @@ def target_of(subject: Any) -> Target:
     return Target(subject if loader is None else loader.dataset, loader)
 
 
-def tell(outcome: Outcome) -> None:
+def tell(outcome: FixReport) -> None:
     text = " ".join(outcome.notes) if outcome.applied else f"Skipped. {outcome.reason}"
     warn(outcome.spec.name, text)
 
 
-def _applied(spec: FixSpec, made: Change, framework: str | None, names: Names | None) -> Outcome:
+def _implementation(spec: FixSpec) -> type[Fix]:
+    found: type[Fix] = pkgutil.resolve_name(spec.entry.implementation)
+    return found
+
+
+def _applied(spec: FixSpec, made: Change, framework: str | None, names: Names | None) -> FixReport:
     # The Trainer builds its own DataLoader, so an edit to that call has nowhere to go.
     by_hand = () if framework == "transformers" and spec.entry.needs_loader else tuple(made.by_hand)
     code = snippet([spec], framework, names, by_hand)
-    return Outcome(spec, True, None, tuple(made.done), tuple(made.left), by_hand, code)
+    return FixReport(
+        spec=spec, applied=True, done=tuple(made.done), left=tuple(made.left), by_hand=by_hand, snippet=code
+    )

@@ -16,5 +16,5 @@ def apply_in_place(loader: Any, specs_text: str) -> None:
             [outcome] = api.change(loader, [spec])
         except LoaderscopeError as error:
             # Such as a container that only the training loader has.
-            outcome = api.Outcome(spec, False, str(error), (), (), (), "")
+            outcome = api.FixReport(spec=spec, applied=False, reason=str(error))
         api.tell(outcome)

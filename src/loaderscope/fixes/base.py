@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loaderscope.census.walker import loader_roots
-from loaderscope.fixes.registry import FixSpec
 from loaderscope.linux.stderr import say
 
 
@@ -53,9 +52,10 @@ class Change:
 class Fix(abc.ABC):
     """Making one looks at the target, changes nothing, and raises NotApplicable when there is nothing to do."""
 
-    def __init__(self, target: Target, spec: FixSpec) -> None:
+    def __init__(self, target: Target, name: str, argument: str | None) -> None:
         self.target = target
-        self.spec = spec
+        self.name = name
+        self.argument = argument
         self.examine()
 
     @abc.abstractmethod
@@ -64,6 +64,11 @@ class Fix(abc.ABC):
     @abc.abstractmethod
     def apply(self) -> Change:
         """Change the target in place. Applying a fix twice is the same as applying it once."""
+
+    @classmethod
+    def doubt(cls, target: Target, argument: str | None) -> str | None:
+        """Why it may change the job's data in a way that no trial can show, since trials do not run the job's loop."""
+        return None
 
 
 def default_start_method() -> str:

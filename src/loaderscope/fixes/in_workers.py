@@ -15,9 +15,10 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from loaderscope.adapters import pytorch
 from loaderscope.census.walker import walk
-from loaderscope.fixes import starting
 from loaderscope.fixes.base import NotApplicable, Target, warn
+from loaderscope.fixes.loaders import starting_iterator
 from loaderscope.linux.unpatched import time
 from loaderscope.packed.segment import is_spawning
 
@@ -43,10 +44,10 @@ class Tasks:
             self.init_fn(worker_id)
 
     def _after_fork(self) -> None:
-        process: Any = multiprocessing.current_process()
-        if self._ran_in == os.getpid() or getattr(process._target, "__name__", None) != "_worker_loop":
+        arguments = pytorch.own_worker_arguments()
+        if self._ran_in == os.getpid() or arguments is None:
             return
-        roots = {"dataset": process._args[1], "arguments": process._args}
+        roots = {"dataset": arguments.dataset, "arguments": arguments.all}
         if any(place.value is self for place in walk(roots, most=_MOST_SEARCHED)):
             self._run(roots)
 
@@ -68,7 +69,7 @@ class Tasks:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if is_spawning():
-            return _arrive, (self.tasks, self.init_fn, starting.iterator() is not None)
+            return _arrive, (self.tasks, self.init_fn, starting_iterator() is not None)
         # A dataset that is saved or hashed should not depend on loaderscope.
         return (type(None), ()) if self.init_fn is None else (Tasks, (self.tasks, self.init_fn))
 

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-import multiprocessing
+import abc
+from multiprocessing.context import BaseContext
 from typing import Any
 
+from loaderscope.adapters import accelerate, pytorch, torchdata, webdataset
 from loaderscope.census import inspection
 from loaderscope.model.errors import UsageError
 
-_CONTEXT = "_DataLoader__multiprocessing_context"
-_DEFAULT_PREFETCH = 2
 _DEEPEST_WRAPPER = 4
+
+
+class LastingContext(BaseContext, abc.ABC):
+    """A fix's way of starting workers, which stays when the loader's settings change."""
+
+    @abc.abstractmethod
+    def adapted(self, loader: pytorch.Loader) -> LastingContext:
+        """The same for the loader as it now is."""
 
 
 def inner_loader(value: Any, depth: int = _DEEPEST_WRAPPER) -> Any:
@@ -24,14 +32,14 @@ def inner_loader(value: Any, depth: int = _DEEPEST_WRAPPER) -> Any:
 def _wrapped(value: Any) -> tuple[str, Any] | None:
     """The attribute through which a wrapper holds its loader, and that loader."""
     stored = dict(inspection.attributes(value))
-    if inspection.is_a(value, "webdataset", "DataPipeline") and stored.get("pipeline"):
-        return "pipeline", stored["pipeline"][0]
+    if stages := webdataset.stages(value):
+        return webdataset.STAGES, stages[0]
     if inspection.is_a(value, "torch.utils.data", "Dataset") or hasattr(type(value), "__getitem__"):
         return None
     held = [
         (name, item)
         for name, item in stored.items()
-        if inspection.is_a(item, "torch.utils.data", "DataLoader") or name == "base_dataloader"
+        if inspection.is_a(item, "torch.utils.data", "DataLoader") or name == accelerate.WRAPPED_LOADER
     ]
     return held[0] if len(held) == 1 and hasattr(type(value), "__iter__") else None
 
@@ -51,32 +59,28 @@ def rebuild(loader: Any, **settings: Any) -> Any:
         else:
             object.__setattr__(fresh, name, item)
     if inner_loader(loader) is loader:
-        vars(fresh)["_iterator"] = None
-        if "_initial_iter_for_state_dict" in vars(fresh):  # torchdata
-            vars(fresh)["_initial_iter_for_state_dict"] = False
+        vars(fresh).update(pytorch.unstarted_attributes(loader))
+        torchdata.forget_iterator(fresh)
         configure(fresh, **settings)
     elif held := _wrapped(loader):
         name = held[0]
         inner = rebuild(held[1], **settings)
-        object.__setattr__(fresh, name, [inner, *loader.pipeline[1:]] if name == "pipeline" else inner)
+        stages = webdataset.stages(loader)
+        object.__setattr__(fresh, name, [inner, *stages[1:]] if stages else inner)
     return fresh
 
 
 def configure(loader: Any, **settings: Any) -> None:
     """Change a DataLoader that has not started, keeping its settings consistent with each other."""
-    stored = vars(loader)
-    earlier = stored[_CONTEXT]
-    for name, value in settings.items():
-        if name == "multiprocessing_context":
-            stored[_CONTEXT] = multiprocessing.get_context(value) if isinstance(value, str) else value
-        elif name in stored:
-            stored[name] = value
-        else:
-            raise UsageError(f"A DataLoader has no setting named {name!r}.")
-    if stored["num_workers"] == 0:
-        stored.update({"prefetch_factor": None, "persistent_workers": False, "timeout": 0, _CONTEXT: None})
-    elif stored["prefetch_factor"] is None:
-        stored["prefetch_factor"] = _DEFAULT_PREFETCH
-    contexts = (stored[_CONTEXT], earlier) if stored["num_workers"] else ()
-    if relay := next((c for c in contexts if inspection.is_a(c, "loaderscope.fixes.relay", "RelayContext")), None):
-        stored[_CONTEXT] = relay.adapted(stored[_CONTEXT], stored["prefetch_factor"], stored["persistent_workers"])
+    for name in settings.keys() - vars(loader).keys() - {"multiprocessing_context"}:
+        raise UsageError(f"A DataLoader has no setting named {name!r}.")
+    earlier = loader.multiprocessing_context
+    pytorch.configure(loader, settings)
+    contexts = (loader.multiprocessing_context, earlier) if loader.num_workers else ()
+    if lasting := next((each for each in contexts if isinstance(each, LastingContext)), None):
+        pytorch.configure(loader, {"multiprocessing_context": lasting.adapted(loader)})
+
+
+def starting_iterator() -> pytorch.LoaderIterator | None:
+    """The DataLoader's iterator on whose behalf this thread starts a process."""
+    return pytorch.starting_iterator([torchdata.LOADER_MODULE])

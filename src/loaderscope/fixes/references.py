@@ -10,8 +10,7 @@ from typing import Any
 
 from loaderscope.census import inspection
 from loaderscope.census.walker import Place, walk
-
-_PACKED_HOMES = ("loaderscope.packed.containers", "loaderscope.fixes.stand_ins")
+from loaderscope.packed.containers import PackedDict, PackedList
 
 
 class References:
@@ -20,7 +19,7 @@ class References:
         self._roots = tuple(roots)
         self._places: dict[int, list[Place]] = collections.defaultdict(list)
         for place in walk(roots):
-            if type(place.parent).__module__ in _PACKED_HOMES:
+            if not {PackedList, PackedDict}.isdisjoint(type(place.parent).__mro__):
                 continue
             is_owned = place.link == "root" and owner is not None
             self._places[id(place.value)].append(place._replace(parent=owner, link="attribute") if is_owned else place)

@@ -9,13 +9,6 @@ from typing import NamedTuple
 from loaderscope.fixes.registry import FixSpec
 from loaderscope.model import words
 
-_TRAINING_ARGUMENTS = {
-    "workers": "dataloader_num_workers",
-    "prefetch": "dataloader_prefetch_factor",
-    "persistent-workers": "dataloader_persistent_workers",
-    "start-method": "dataloader_multiprocessing_context",
-}
-
 
 class Names(NamedTuple):
     """What the user's script calls things."""
@@ -47,13 +40,13 @@ def snippet(
 
 def _for_transformers(specs: Sequence[FixSpec], names: Names) -> list[str]:
     on_dataset = [spec for spec in specs if not spec.entry.needs_loader]
-    arguments = [spec for spec in specs if spec.name in _TRAINING_ARGUMENTS]
+    arguments = [spec for spec in specs if spec.entry.training_argument]
     on_loader = [spec for spec in specs if spec not in on_dataset + arguments]
     lines = []
     if on_dataset:
         lines += ["# Before the Trainer is built:", f"{names.dataset} = {_call(names.dataset, on_dataset)}"]
     if arguments:
-        written = ", ".join(f"{_TRAINING_ARGUMENTS[spec.name]}={_literal(spec)}" for spec in arguments)
+        written = ", ".join(f"{spec.entry.training_argument}={_literal(spec)}" for spec in arguments)
         lines += ["# Add to your TrainingArguments:", f"args = TrainingArguments(..., {written})"]
     if on_loader:
         lines += [
@@ -69,4 +62,4 @@ def _call(subject: str, specs: Sequence[FixSpec]) -> str:
 
 
 def _literal(spec: FixSpec) -> str:
-    return f'"{spec.argument}"' if spec.entry.argument == "start-method" else spec.argument or "True"
+    return f'"{spec.argument}"' if spec.entry.argument == "choice" else spec.argument or "True"

@@ -12,8 +12,8 @@ from typing import Any, TypeVar, overload
 from loaderscope.model.errors import UsageError
 from loaderscope.packed import encoding, key_index
 from loaderscope.packed.encoding import Layout, Storage
-from loaderscope.packed.loans import Loans
 from loaderscope.packed.segment import SegmentWriter, is_spawning
+from loaderscope.packed.taken_items import TakenItems
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key")
@@ -48,11 +48,11 @@ class PackedList(Sequence[_Item]):
         self._ends = numbers[1:]
         if layout.mutable:
             unpack = functools.partial(_unpack, self._decode, self._data, numbers)
-            self._items = Loans(unpack, layout, numbers[-1] - numbers[0])
+            self._items = TakenItems(unpack, layout, numbers[-1] - numbers[0])
 
     def _taken(self) -> dict[int, Any]:
         """The items that were changed, or that something holds."""
-        if type(self._items) is not Loans:
+        if type(self._items) is not TakenItems:
             return {}
         self._items.take_back()
         return self._items.taken

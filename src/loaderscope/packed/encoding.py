@@ -45,7 +45,7 @@ class Items(Protocol):
     def __iter__(self) -> Iterator[Any]: ...
 
 
-class Survey(NamedTuple):
+class ItemTraits(NamedTuple):
     kept: list[object]
     chunks: set[int]
     """Those that hold any of the kept objects."""
@@ -78,7 +78,7 @@ def empty_storage() -> Storage:
     return Storage(SegmentWriter("packed").seal())
 
 
-def survey(items: Items, named: Set[int] = frozenset(), *, copies_shared: bool = False) -> Survey:
+def survey(items: Items, named: Set[int] = frozenset(), *, copies_shared: bool = False) -> ItemTraits:
     kept: dict[int, object] = {}
     chunks = set()
     mutable = False
@@ -88,14 +88,14 @@ def survey(items: Items, named: Set[int] = frozenset(), *, copies_shared: bool =
         if found.kept:
             chunks.add(number)
             kept.update((id(part), part) for part in found.kept)
-    return Survey(list(kept.values()), chunks, mutable)
+    return ItemTraits(list(kept.values()), chunks, mutable)
 
 
 def numbered(kept: Iterable[object]) -> dict[int, int]:
     return {id(part): number for number, part in enumerate(kept)}
 
 
-def write(writer: SegmentWriter, items: Items, found: Survey) -> Layout:
+def write(writer: SegmentWriter, items: Items, found: ItemTraits) -> Layout:
     kinds = set(map(type, items))
     kind = kinds.pop() if len(kinds) == 1 and not found.kept else None
     if kind in _NUMBER_FORMATS and (kind is not int or -(2**63) <= min(items) <= max(items) < 2**63):
@@ -112,7 +112,7 @@ def write(writer: SegmentWriter, items: Items, found: Survey) -> Layout:
     return _write_encoded(writer, items, kind, found)
 
 
-def _write_encoded(writer: SegmentWriter, items: Items, kind: type | None, found: Survey) -> Layout:
+def _write_encoded(writer: SegmentWriter, items: Items, kind: type | None, found: ItemTraits) -> Layout:
     offsets = array.array("q", [writer.size])
     encodings = set()
     kept = numbered(found.kept)

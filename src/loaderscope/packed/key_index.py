@@ -28,7 +28,9 @@ def stable_hash(key: Any) -> int | None:
         return hash(key) if key == key else None  # a NaN is found by identity alone
     if isinstance(key, tuple | frozenset):
         parts = [stable_hash(part) for part in key]
-        return None if None in parts else hash(tuple(parts) if isinstance(key, tuple) else frozenset(parts))
+        if None in parts:
+            return None
+        return hash(tuple(parts) if isinstance(key, tuple) else frozenset(parts))
     if isinstance(key, pathlib.PurePath | enum.Enum):
         return stable_hash(str(key).lower())
     if type(key) is datetime.date:

@@ -1,0 +1,308 @@
+"""Every private name and inner detail of torch that loaderscope relies on. A torch release is checked against this."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import sys
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from multiprocessing.process import BaseProcess
+from typing import Any, NamedTuple, Protocol
+
+LOADER_MODULE = "torch.utils.data.dataloader"
+WORKER_LOOP = "_worker_loop"
+_WORKER_MODULE = "torch.utils.data._utils.worker"
+_CONTEXT = "_DataLoader__multiprocessing_context"
+_MAP_STYLE = 0
+_DEFAULT_PREFETCH = 2
+
+
+class Loader(Protocol):
+    """A DataLoader's public side."""
+
+    dataset: object
+    num_workers: int
+    batch_size: int | None
+    prefetch_factor: int | None
+    persistent_workers: bool
+    pin_memory: bool
+    sampler: Any
+    batch_sampler: Any
+    generator: Any
+    collate_fn: Callable[[Any], object]
+    worker_init_fn: Callable[[int], None] | None
+    multiprocessing_context: Any
+
+    def __iter__(self) -> LoaderIterator: ...
+    def __len__(self) -> int: ...
+
+
+class LoaderIterator(Protocol):
+    """What `iter(loader)` gives. Read it only through this module. The last five exist only with workers."""
+
+    _dataset: object
+    _collate_fn: object
+    _sampler_iter: object
+    _rank: int
+    _workers: list[BaseProcess]
+    _task_info: dict[int, tuple[int, ...]]
+    _rcvd_idx: int
+    _data_queue: Any
+    _tasks_outstanding: int
+
+    def __iter__(self) -> LoaderIterator: ...
+    def __next__(self) -> object: ...
+
+
+class Fetcher(Protocol):
+    """Makes a batch from its indices, in whichever process does the loading."""
+
+    dataset: object
+    collate_fn: Callable[[Any], object]
+    auto_collation: bool
+
+    def fetch(self, possibly_batched_index: object) -> object: ...
+
+
+class WorkerInfo(Protocol):
+    id: int
+    num_workers: int
+
+
+# What can be wrapped
+
+
+class Method(NamedTuple):
+    module: str
+    owner: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.owner}.{self.name}"
+
+    def find_owner(self) -> type | None:
+        """None if torch is not imported, or this release defines no such method there."""
+        owner = getattr(sys.modules.get(self.module), self.owner, None)
+        return owner if isinstance(owner, type) and self.name in vars(owner) else None
+
+
+SET_ON_LOADER = Method(LOADER_MODULE, "DataLoader", "__setattr__")
+ITERATE_LOADER = Method(LOADER_MODULE, "DataLoader", "__iter__")
+MAKE_ITERATOR = Method(LOADER_MODULE, "_BaseDataLoaderIter", "__init__")
+"""Runs before any worker starts."""
+START_EPOCH = Method(LOADER_MODULE, "_BaseDataLoaderIter", "_reset")
+"""Runs once workers have started, and whenever persistent ones resume."""
+NEXT_BATCH = Method(LOADER_MODULE, "_BaseDataLoaderIter", "__next__")
+MAKE_FETCHER = Method(LOADER_MODULE, "_DatasetKind", "create_fetcher")
+MAKE_WORKER_INFO = Method(_WORKER_MODULE, "WorkerInfo", "__init__")
+"""Runs in a worker, before its `worker_init_fn`."""
+FETCH_BY_INDEX = Method("torch.utils.data._utils.fetch", "_MapDatasetFetcher", "fetch")
+
+
+def makes_its_own_iterator(cls: type) -> bool:
+    """Such a subclass, like torchdata's, never comes through `DataLoader.__iter__`."""
+    return "_get_iterator" in vars(cls) and "__iter__" in vars(cls)
+
+
+# A loader
+
+
+def is_map_style(loader: Loader) -> bool:
+    return bool(vars(loader)["_dataset_kind"] == _MAP_STYLE)
+
+
+def unstarted_attributes(loader: Loader) -> dict[str, object]:
+    """The attributes for a copy of the loader that has no workers running."""
+    return vars(loader) | {"_iterator": None}
+
+
+def configure(loader: Loader, settings: Mapping[str, object]) -> None:
+    """Write settings past the loader's own guard, and keep them consistent as its constructor would."""
+    stored = vars(loader)
+    for name, value in settings.items():
+        if name == "multiprocessing_context":
+            stored[_CONTEXT] = multiprocessing.get_context(value) if isinstance(value, str) else value
+        else:
+            stored[name] = value
+    if stored["num_workers"] == 0:
+        stored.update({"prefetch_factor": None, "persistent_workers": False, "timeout": 0, _CONTEXT: None})
+    elif stored["prefetch_factor"] is None:
+        stored["prefetch_factor"] = _DEFAULT_PREFETCH
+
+
+def samples_asked_of(sampler: object) -> object:
+    """The `num_samples` that a RandomSampler was given, or None."""
+    return getattr(sampler, "_num_samples", None)
+
+
+# An iterator
+
+
+def workers(iterator: LoaderIterator) -> list[BaseProcess]:
+    return list(getattr(iterator, "_workers", ()))
+
+
+def awaited_worker(iterator: LoaderIterator) -> int:
+    """The worker whose batch comes next, or -1 if that is open. Only for an iterator with workers."""
+    task = iterator._task_info.get(iterator._rcvd_idx)
+    return task[0] if task and getattr(iterator, "_in_order", True) else -1
+
+
+def own_fetcher(iterator: LoaderIterator) -> Fetcher | None:
+    """Only an iterator without workers has one."""
+    fetcher: Fetcher | None = iterator.__dict__.get("_dataset_fetcher")
+    return fetcher
+
+
+def stream_of(fetcher: Fetcher) -> object:
+    """The running iterator of an iterable dataset, or None."""
+    return vars(fetcher).get("dataset_iter")
+
+
+def distributed_rank(iterator: LoaderIterator) -> int | None:
+    return int(iterator._rank) if getattr(iterator, "_world_size", 1) > 1 else None
+
+
+def has_batches_under_way(iterator: LoaderIterator) -> bool:
+    """Whether workers have yet to deliver some of the batches that they were asked for."""
+    with contextlib.suppress(AttributeError):
+        return bool(iterator._data_queue.qsize() < iterator._tasks_outstanding)
+    return False
+
+
+def sent_to_workers(iterator: LoaderIterator) -> dict[str, object]:
+    return {"dataset": iterator._dataset, "collate_fn": iterator._collate_fn}
+
+
+def epoch_samples(iterator: LoaderIterator, variables: Callable[[types.FrameType], Mapping[str, object]]) -> int | None:
+    """About how many samples this epoch has, read from the running sampler: `len()` would run the user's code."""
+    source: Any = iterator._sampler_iter
+    if type(source) is types.GeneratorType and source.gi_frame is not None:
+        source = variables(source.gi_frame).get("sampler_iter", source)
+    if type(source) is types.GeneratorType and source.gi_frame is not None:
+        held = variables(source.gi_frame)
+        if type(held.get("self")) is not sys.modules["torch.utils.data"].RandomSampler:
+            return None
+        samples = samples_asked_of(held["self"]) or held.get("n")
+        return samples if type(samples) is int else None
+    is_countable = type(source) in (type(iter([])), type(iter(range(0))))
+    return int(source.__length_hint__()) if is_countable else None
+
+
+def starting_iterator(other_modules: Sequence[str] = ()) -> LoaderIterator | None:
+    """The iterator on whose behalf this thread starts a process. None under any other launcher.
+
+    `other_modules` define iterators that were copied from torch's.
+    """
+    modules = (LOADER_MODULE, *other_modules)
+    frame: types.FrameType | None = sys._getframe()
+    is_starting = False
+    while frame is not None and frame.f_globals.get("__name__") not in modules:
+        is_starting |= frame.f_code is BaseProcess.start.__code__
+        frame = frame.f_back
+    owner = frame.f_locals.get("self") if frame is not None and is_starting else None
+    return owner if hasattr(owner, "_index_queues") else None
+
+
+# A worker
+
+
+class WorkerArguments:
+    """What the worker loop is called with."""
+
+    def __init__(self, arguments: Sequence[Any]) -> None:
+        self.all = tuple(arguments)
+        self.dataset = arguments[1]
+        self.tasks = arguments[2]
+        self.results = arguments[3]
+        self.done = arguments[4]
+        self.collate_fn = arguments[6]
+
+    def with_tasks(self, tasks: object) -> tuple[object, ...]:
+        """The loop asks its queue only for `get(timeout=...)`, and calls again after `queue.Empty`."""
+        return (*self.all[:2], tasks, *self.all[3:])
+
+
+END_OF_TASKS = None
+QUIET_EXIT = KeyboardInterrupt
+"""The only exception with which the worker loop ends quietly."""
+
+
+def samples_in(task: object) -> int | None:
+    """How many samples a task asks a worker for. None if it asks for no batch."""
+    if not isinstance(task, tuple):
+        return None
+    return len(task[1]) if isinstance(task[1], list) else 1
+
+
+def is_torchs_worker_loop(function: Callable[..., object]) -> bool:
+    return function.__module__ == _WORKER_MODULE and function.__name__ == WORKER_LOOP
+
+
+def own_worker_arguments() -> WorkerArguments | None:
+    """None unless this process is a worker."""
+    process = vars(multiprocessing.current_process())
+    is_worker = getattr(process.get("_target"), "__name__", None) == WORKER_LOOP
+    return WorkerArguments(process["_args"]) if is_worker else None
+
+
+def unsent_batches(loop_variables: Mapping[str, object]) -> object:
+    """The batches that a worker has made and not yet sent, given the variables of its loop."""
+    return getattr(loop_variables.get("data_queue"), "_buffer", None)
+
+
+def worker_signal_installer() -> Callable[[], None] | None:
+    """The function that installs torch's handlers for a crash in a worker."""
+    return getattr(sys.modules.get("torch._C"), "_set_worker_signal_handlers", None)
+
+
+def forget_child_handler() -> None:
+    """After a fork, have the next iterator install its handler for SIGCHLD again."""
+    vars(sys.modules["torch.utils.data._utils.signal_handling"])["_SIGCHLD_handler_set"] = False
+
+
+# Frames, as any process may see them
+
+
+def is_loader_file(path: str) -> bool:
+    return path.endswith("dataloader.py")
+
+
+def is_fetcher_file(path: str) -> bool:
+    return path.endswith("_utils/fetch.py")
+
+
+def is_torch_file(path: str) -> bool:
+    return "torch" in path.split("/")
+
+
+def is_waiting_for_task(caller: str, called_file: str) -> bool:
+    """Whether this call is that of an idle worker."""
+    return caller == WORKER_LOOP and called_file.endswith("queues.py")
+
+
+# Tensors
+
+
+def view_base(tensor: Any) -> Any:
+    return tensor._base
+
+
+def view_count(base: Any) -> int | None:
+    """How many views keep this tensor alive. None on a release that does not tell."""
+    return int(base._use_count() - 1) if hasattr(base, "_use_count") else None
+
+
+def has_other_tensors(storage: Any) -> bool:
+    """Whether more than one tensor uses a storage that was just taken from it."""
+    return bool(sys.modules["torch"]._C._storage_Use_Count(storage._cdata) > 2)  # the tensor, and `storage`
+
+
+def graph_nodes(tensor: Any) -> Iterator[object]:
+    """The way back through a tensor's autograd graph, by the oldest input of each step."""
+    node = tensor.grad_fn
+    while hasattr(node, "_sequence_nr"):
+        yield node
+        earlier = [before for before, _ in node.next_functions if hasattr(before, "_sequence_nr")]
+        node = min(earlier, key=lambda before: before._sequence_nr(), default=None)
