@@ -13,6 +13,7 @@ from loaderscope.census import sizes
 from loaderscope.census.survey import survey
 from loaderscope.hook import tracking
 from loaderscope.linux.interruptions import is_from_handler
+from loaderscope.model.events import CensusEvent
 
 from support.jobs import Job, cli, write_script
 
@@ -121,7 +122,7 @@ def test_the_hook_calls_none_of_the_jobs_mocks(job):
 @pytest.mark.job
 def test_the_census_sets_off_no_collection(job):
     assert job.stdout.splitlines()[1] == "collections in the census 0 True"
-    assert "census" in job.run.nodes[0].latest
+    assert job.run.nodes[0].newest(CensusEvent) is not None
 
 
 @pytest.mark.job
