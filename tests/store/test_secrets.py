@@ -1,5 +1,6 @@
 """Only what is plainly harmless is stored or shown, whichever way a user's text comes in."""
 
+import dataclasses
 import json
 import shlex
 import shutil
@@ -117,18 +118,18 @@ def test_a_source_line_loses_its_strings_and_comments(source, last_line):
 def test_a_trials_texts_are_whole_only_for_its_user(tmp_path, monkeypatch):
     (folder,) = Path(shutil.copytree(OLD_RUN / "trials", tmp_path / "trials")).iterdir()
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    state = trials.read(folder)
-    assert state["notes"] == json.loads((folder / "trial.json").read_text())["notes"]
+    state = trials.load(folder)
+    assert state.notes == json.loads((folder / "trial.json").read_text())["notes"]
     place = '  File "/job/train.py", line 3, in load'
     error = f"Traceback (most recent call last):\n{place}\n    get('hunter2')\nKeyError: hunter2\nhunter2"
-    state["variants"][1].update(status="failed", error=error, notes=["Packed dataset.index['hunter2']."])
-    (folder / "trial.json").write_text(json.dumps(state))
+    vars(state.variants[1]).update(status="failed", error=error, notes=["Packed dataset.index['hunter2']."])
+    (folder / "trial.json").write_text(json.dumps(dataclasses.asdict(state)))
 
-    gist = trials.read(folder)
-    assert gist == remarks.storable(state) and "hunter2" not in json.dumps(gist)
-    assert gist["variants"][1]["error"].splitlines()[1:3] == [place, "KeyError"]
+    gist = trials.load(folder)
+    assert gist == remarks.storable(state) and "hunter2" not in json.dumps(trials.read(folder))
+    assert gist.variants[1].error.splitlines()[1:3] == [place, "KeyError"]
     remarks.keep(folder, remarks.whole(state))
-    assert trials.read(folder) == state
+    assert trials.load(folder) == state
 
 
 def test_a_census_names_a_key_by_its_position_unless_it_is_a_word_of_layout():

@@ -2,21 +2,24 @@
 
 import json
 import time
+from pathlib import Path
 
 import pytest
 
+from loaderscope.model.trial_state import VariantState
 from loaderscope.render import trial as charts
 from loaderscope.trials import folder
 from loaderscope.trials.client import result
 from loaderscope.ui import fixes_views
 
 MARKUP = "<img src=x onerror=alert(1)>\x1b[2J"
+MYSELF = vars(folder.myself())
 
 
 def stored(path, variant=None, **changes):
-    variant = folder.blank_variant([MARKUP]) | {"status": "ok", "verdict": "better"} | (variant or {})
+    variant = vars(VariantState(fixes=[MARKUP], status="ok", verdict="better")) | (variant or {})
     state = {"format": 1, "status": "finished", "stage": "", "started": time.time(), "route": "replay"}
-    state |= {"loader": 0, "rank": 0, "notes": [MARKUP], "supervisor": folder.myself(), "variants": [variant] * 2}
+    state |= {"loader": 0, "rank": 0, "notes": [MARKUP], "supervisor": MYSELF, "variants": [variant] * 2}
     (path / folder.STATE).write_text(json.dumps(state | changes))
     return folder.read(path)
 
@@ -30,6 +33,11 @@ def stored(path, variant=None, **changes):
         {"variant": {"run": "../../elsewhere"}},
         {"variant": {"series": [[1, "2", 3]]}},
         {"variant": {"peak_total_bytes": -1}},
+        {"variant": {"epoch_total_bytes": [1]}},
+        {"variant": {"batches": 10**30}},
+        {"status": "\ud800"},
+        {"notes": ["\ud800"]},
+        {"started": 1e12},
     ],
 )
 def test_a_damaged_trial_is_passed_over(tmp_path, changes):
@@ -50,7 +58,7 @@ def test_a_trial_is_never_written_through_a_link(tmp_path):
 
 def test_a_trial_whose_supervisor_has_gone_has_failed(tmp_path):
     assert stored(tmp_path, status="running")["status"] == "running"
-    state = stored(tmp_path, {"status": "running"}, status="running", supervisor=folder.myself() | {"started": 1})
+    state = stored(tmp_path, {"status": "running"}, status="running", supervisor=MYSELF | {"started": 1})
     assert (state["status"], state["variants"][0]["status"]) == ("failed", "cancelled")
 
 
@@ -74,3 +82,9 @@ def test_a_trial_with_gaps_can_be_plotted(tmp_path):
     curves.show(state["variants"] * 3)
     sweep.show(state["variants"] * 3, None)
     assert curves.figure.y_range.end > 0
+
+
+def test_a_format_1_state_is_written_back_as_it_was_read():
+    (path,) = (Path(__file__).parents[1] / "fixtures/format-1" / folder.TRIALS).iterdir()
+    added_since = {"open": None, "network": None}
+    assert json.loads(json.dumps(folder.read(path))) == json.loads((path / folder.STATE).read_text()) | added_since

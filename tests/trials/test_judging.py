@@ -4,18 +4,23 @@ import math
 
 import pytest
 
+from loaderscope.model.trial_plan import Plan
+from loaderscope.model.trial_state import VariantState
+from loaderscope.model.trial_wire import Batch, Order, PreparedLoader
 from loaderscope.model.words import MIB
-from loaderscope.trials import folder
 from loaderscope.trials.client import result
 from loaderscope.trials.judging import projection, verdicts, verification
-from loaderscope.trials.judging.measured import Batch, MemorySample, PassResult
-from loaderscope.trials.plan import Order, Plan
+from loaderscope.trials.judging.measured import MemorySample, PassResult
+
+LOADER = PreparedLoader(
+    [], None, None, "Data", workers=2, forks=True, iterable=False, epoch_batches=3000, object_bytes=0
+)
 
 
 def outcome(fix=None, *, rate=50, total=500, digests=range(300), copied=None, leaked=None, moved=(), **loader):
     digests = list(digests)
     made = PassResult(Order([fix] if fix else [], len(digests), 6), moved=list(moved))
-    made.loader = {"workers": 2, "iterable": False, "epoch_batches": 3000, "object_bytes": 0} | loader
+    made.loader = LOADER._replace(**loader)
     made.batches = [Batch(0, index / rate, digest) for index, digest in enumerate(digests)]
     for count in range(1, len(digests) + 1):
         old, new = (MIB * grow(count) if grow else 0 for grow in (copied, leaked))
@@ -140,12 +145,12 @@ def test_projection_needs_a_length_and_a_trend():
 def test_the_sweep_marks_the_fewest_workers_that_are_fast_and_fit(limit, best):
     variants = []
     for workers, rate in ((2, 40), (1, 20), (4, 78), (8, 80)):
-        variant = folder.blank_variant([f"workers={workers}"] if variants else [])
+        fixes = [f"workers={workers}"] if variants else []
         figures = {"workers": workers, "batches_per_second": rate, "peak_total_bytes": 300 + 100 * workers}
-        variants.append(variant | figures | {"status": "ok", "recommended": rate > 40})
+        variants.append(VariantState(fixes=fixes, status="ok", recommended=rate > 40, **figures))
     verdicts.mark_best(variants, limit)
-    assert [each["workers"] for each in variants if each["best"]] == [best] * bool(best)
-    assert [each["workers"] for each in variants if each["recommended"]] == [4] * (best == 4)
+    assert [each.workers for each in variants if each.best] == [best] * bool(best)
+    assert [each.workers for each in variants if each.recommended] == [4] * (best == 4)
 
 
 @pytest.mark.parametrize(
@@ -162,11 +167,11 @@ def test_what_may_change_the_data_is_never_best_nor_offered():
     variants = []
     for workers, data in ((0, "identical"), (2, "unverifiable"), (4, "unverifiable")):
         figures = {"workers": workers, "batches_per_second": 10 + 10 * workers, "peak_total_bytes": 1, "data": data}
-        blank = folder.blank_variant([f"workers={workers}"] if workers else [])
-        variants.append(blank | figures | {"status": "ok", "verdict": "better", "snippet": workers and "code"})
+        fixes = [f"workers={workers}"] if workers else []
+        variants.append(VariantState(fixes=fixes, status="ok", verdict="better", snippet=workers and "code", **figures))
     verdicts.mark_best(variants, 100)
-    assert [each["best"] for each in variants] == [True, False, False]
-    assert not any(map(result.offered_code, variants))
+    assert [each.best for each in variants] == [True, False, False]
+    assert not any(result.offered_code(vars(each)) for each in variants)
 
 
 def test_a_streams_first_batches_do_not_vouch_for_more_workers():

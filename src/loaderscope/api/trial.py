@@ -12,12 +12,13 @@ from loaderscope.fixes.loaders import inner_loader
 from loaderscope.hook import snapshots
 from loaderscope.model import marks, words
 from loaderscope.model.errors import LoaderscopeError, UsageError
+from loaderscope.model.trial_plan import Plan
 from loaderscope.store import spool
 from loaderscope.store.reader import RunFolder
 from loaderscope.trials import protection
 from loaderscope.trials.client import consent, requesting, result, routes
 from loaderscope.trials.folder import State
-from loaderscope.trials.plan import Plan, parse_variants
+from loaderscope.trials.plan import parse_variants
 
 
 def trial(
@@ -56,7 +57,7 @@ def trial(
         seconds=seconds,
         memory_limit=None if memory_limit is None else words.parse_size(memory_limit),
         scratch=[] if scratch is None else [os.fspath(scratch)],
-        network=network,
+        network=bool(network),
     )
     run = None
     if (watched := os.environ.get(marks.SPOOL_VARIABLE)) and (node := spool.node_of(watched)):

@@ -7,14 +7,17 @@ import time
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from loaderscope.linux import identity
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.records import FORMAT
+from loaderscope.model.trial_state import ProcessIdentity, TrialState
 from loaderscope.store import files, home
-from loaderscope.store.shapes import flag, many, moment, number, one_of, optional, record, text, whole
 from loaderscope.trials import remarks
 
 State = dict[str, Any]
+"""A `TrialState` or one of its variants as a dict, which is how the page and the commands take it."""
 TRIALS = "trials"
 STATE = "trial.json"
 CANCEL = "cancel"
@@ -22,55 +25,8 @@ WANTED = "wanted"
 SILENT_SECONDS = 60.0
 """After this long without a sign of life from another host, a supervisor or a requester has gone."""
 _MOST_LISTED = 20
-
-_amount = optional(lambda value: number(value) and value >= 0)
-_VARIANT = record(
-    fixes=many(text),
-    status=one_of("waiting", "running", "cancelled", "ok", "not-applicable", "failed", "timeout", "over-memory"),
-    error=optional(text),
-    verdict=optional(one_of("better", "no-change", "worse")),
-    data=optional(one_of("identical", "corrected", "reordered", "different", "unverifiable")),
-    summary=optional(text),
-    recommended=flag,
-    best=flag,
-    workers=_amount,
-    batches=_amount,
-    peak_total_bytes=_amount,
-    worker_private_bytes=_amount,
-    worker_growth_bytes=_amount,
-    cached_bytes=_amount,
-    epoch_total_bytes=optional(lambda pair: many(number)(pair) and len(pair) == 2),
-    batches_per_second=_amount,
-    first_batch_seconds=_amount,
-    snippet=optional(text),
-    notes=many(text),
-    run=optional(lambda name: text(name) and name.startswith("variant-") and name[8:].isdecimal()),
-    series=many(lambda point: many(number)(point) and len(point) == 3),
-)
-_STATE = record(
-    format=lambda value: value == FORMAT,
-    status=one_of("running", "finished", "failed", "refused", "cancelled"),
-    stage=text,
-    error=optional(text),
-    started=moment,
-    route=one_of("snapshot", "replay", "factory"),
-    protection=optional(text),
-    open=optional(many(text)),
-    network=optional(flag),
-    loader=whole,
-    rank=whole,
-    pause_seconds=_amount,
-    limit_bytes=_amount,
-    notes=many(text),
-    supervisor=record(pid=whole, started=optional(number), machine=text),
-    variants=lambda variants: many(_VARIANT)(variants) and len(variants) <= 64,
-)
-
-
-def blank_variant(fixes: list[str]) -> State:
-    variant = {"fixes": fixes, "status": "waiting", "recommended": False, "best": False, "notes": [], "series": []}
-    _VARIANT(variant)  # fills in the rest
-    return variant
+_MOST_VARIANTS = 64
+_LONGEST_TEXT = 20_000
 
 
 def create(run: Path | None) -> Path:
@@ -95,26 +51,45 @@ def trials_of(run: Path) -> list[Path]:
 
 
 def read(folder: Path) -> State | None:
+    state: State | None = msgspec.to_builtins(load(folder))
+    return state
+
+
+def load(folder: Path) -> TrialState | None:
     """None before the supervisor has written, and for a file that is damaged."""
-    state = files.read_object(folder, STATE)
-    if state is not None and state.get("status") == "running" and _STATE(state) and not _is_alive(folder, state):
-        state = files.read_object(folder, STATE)  # it may have finished just now
-        if state is not None and _STATE(state) and state["status"] == "running":
-            state = remarks.restored(folder, state)
-            close(state, "failed", "The trial's supervisor was killed. Try again.")
-            return state
-    return remarks.restored(folder, state) if state is not None and _STATE(state) else None
+    state = _stored(folder)
+    is_abandoned = state is not None and state.status == "running" and not _is_alive(folder, state)
+    if is_abandoned:
+        state = _stored(folder)  # it may have finished just now
+    if state is None:
+        return None
+    state = remarks.restored(folder, state)
+    if is_abandoned and state.status == "running":
+        state.close("failed", "The trial's supervisor was killed. Try again.")
+    return state
 
 
-def close(state: State, status: str, error: str | None = None) -> None:
-    state.update(status=status, error=error, stage="")
-    for variant in state["variants"]:
-        if variant["status"] in ("waiting", "running"):
-            variant["status"] = "cancelled"
+def _stored(folder: Path) -> TrialState | None:
+    found = files.read_object(folder, STATE)
+    try:
+        state = msgspec.convert(found, TrialState)
+    except (msgspec.ValidationError, UnicodeError):
+        return None
+    is_plausible = state.format == FORMAT and 0 < state.started < 2**32 and len(state.variants) <= _MOST_VARIANTS
+    return state if is_plausible and _can_be_shown(msgspec.to_builtins(state)) else None
 
 
-def _is_alive(folder: Path, state: State) -> bool:
-    if (alive := lives(state["supervisor"])) is not None:
+def _can_be_shown(value: object) -> bool:
+    """What the types cannot say: every number is an amount, and every text is short and can be encoded."""
+    if isinstance(value, dict | list | tuple):
+        return all(map(_can_be_shown, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, str):
+        return len(value) <= _LONGEST_TEXT and value.encode(errors="ignore").decode() == value
+    return not isinstance(value, int | float) or 0 <= value < 2**63
+
+
+def _is_alive(folder: Path, state: TrialState) -> bool:
+    if (alive := lives(state.supervisor)) is not None:
         return alive
     try:
         return time.time() - (folder / STATE).lstat().st_mtime < SILENT_SECONDS
@@ -122,15 +97,15 @@ def _is_alive(folder: Path, state: State) -> bool:
         return False
 
 
-def myself() -> dict[str, Any]:
-    return {"pid": os.getpid(), "started": identity.start_of(os.getpid()), "machine": identity.this_machine()}
+def myself() -> ProcessIdentity:
+    return ProcessIdentity(pid=os.getpid(), started=identity.start_of(os.getpid()), machine=identity.this_machine())
 
 
-def lives(process: dict[str, Any]) -> bool | None:
+def lives(process: ProcessIdentity) -> bool | None:
     """None for a process on another machine."""
-    if process["machine"] != identity.this_machine():
+    if process.machine != identity.this_machine():
         return None
-    return process["started"] is not None and identity.start_of(process["pid"]) == process["started"]
+    return process.started is not None and identity.start_of(process.pid) == process.started
 
 
 def cancel(folder: Path) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 import subprocess
@@ -10,14 +9,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from loaderscope.linux import programs
 from loaderscope.model import words
 from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.trial_plan import Plan
+from loaderscope.model.trial_terms import Confinement, Terms
 from loaderscope.trials import endpoints, work_folder
-from loaderscope.trials.child.confinement import Confinement
-from loaderscope.trials.plan import Plan
-from loaderscope.trials.work_folder import Terms
 
 MEANINGS = {
     "bubblewrap-overlay": "writes to the working folder go to a throwaway overlay; other writes are refused",
@@ -76,16 +76,17 @@ def for_command(terms: Terms, work: str, directory: str) -> ConfinedCommand:
     """The best that works here. Each way is tried, since containers and file systems rule some out."""
     confined = programs.command(Program.CONFINEMENT, work, flags=("-I",))
     for wrapper in _wrappers(directory, work, terms.writable):
-        work_folder.set_terms(work, terms._replace(writable=[*wrapper.overlaid, *terms.writable]))
+        wrapped = terms._replace(writable=[*wrapper.overlaid, *terms.writable])
+        work_folder.set_terms(work, wrapped)
         prefix = (*wrapper.prefix, *confined)
         try:
             tried = subprocess.run(prefix, cwd=directory, capture_output=True, timeout=_PROBE_SECONDS, check=True)
         except (OSError, subprocess.SubprocessError):
             continue
-        found = Confinement(*json.loads(tried.stdout))
+        found = msgspec.json.decode(tried.stdout, type=Confinement)
         if wrapper.name is not None:
             found = Confinement(wrapper.name, [part for part in found.open if part != "files"])
-            work_folder.set_terms(work, work_folder.terms(work)._replace(agreed=[*terms.agreed, "files"]))
+            work_folder.set_terms(work, wrapped._replace(agreed=[*terms.agreed, "files"]))
         return ConfinedCommand(prefix, found)
     raise LoaderscopeError(f"The sandbox cannot start in {directory}. `loaderscope doctor` checks this machine.")
 

@@ -2,57 +2,82 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from pathlib import Path
-from typing import Any
 
+import msgspec
+
+from loaderscope.model.trial_state import Remarks, TrialState, VariantRemarks, VariantState
 from loaderscope.store import private, quotations
 
-State = dict[str, Any]
-_FIELDS = ("error", "notes", "summary", "snippet", "fixes")
 _LONGEST_TEXT = 6000
 _WITHHELD = "The full error is kept only for the user who ran the trial."
 _OUR_OPENING = re.compile(r"The (?:command|factory|job|loader|process|snapshot|trial)[\w ',:]*\.(?=\s|$)")
 
 
-def storable(state: State) -> State:
-    return _storable_part(state) | {"variants": [_storable_part(variant) for variant in state["variants"]]}
+def storable(state: TrialState) -> TrialState:
+    return dataclasses.replace(
+        state,
+        error=_storable_error(state),
+        notes=list(map(_masked, state.notes)),
+        variants=list(map(_storable_variant, state.variants)),
+    )
 
 
-def whole(state: State) -> list[State]:
+def whole(state: TrialState) -> list[Remarks]:
     """The texts of the trial, and then those of each variant."""
-    parts = [state, *state["variants"]]
-    return [{field: _shortened(part[field]) for field in _FIELDS if field in part} for part in parts]
+    of_variants = (
+        VariantRemarks(
+            error=each.error and _shortened(each.error),
+            notes=list(map(_shortened, each.notes)),
+            summary=each.summary and _shortened(each.summary),
+            snippet=each.snippet and _shortened(each.snippet),
+            fixes=list(map(_shortened, each.fixes)),
+        )
+        for each in state.variants
+    )
+    of_trial = Remarks(error=state.error and _shortened(state.error), notes=list(map(_shortened, state.notes)))
+    return [of_trial, *of_variants]
 
 
-def keep(folder: Path, texts: list[State]) -> None:
-    private.write(f"trial-{folder.name}", {"texts": texts})
+def keep(folder: Path, texts: list[Remarks]) -> None:
+    private.write(f"trial-{folder.name}", {"texts": msgspec.to_builtins(texts)})
 
 
-def restored(folder: Path, stored: State) -> State:
+def restored(folder: Path, stored: TrialState) -> TrialState:
     """In full for the user who ran the trial. Anyone else gets the gist, also of a trial that was stored whole."""
     state = storable(stored)
-    kept = private.read(f"trial-{folder.name}") or {"texts": []}
-    for part, texts in zip([state, *state["variants"]], kept["texts"], strict=False):
-        part.update(texts)
+    kept = private.read(f"trial-{folder.name}")
+    if kept is None:
+        return state
+    of_trial, *of_variants = kept["texts"]
+    vars(state).update(vars(msgspec.convert(of_trial, Remarks)))
+    for variant, texts in zip(state.variants, msgspec.convert(of_variants, list[VariantRemarks]), strict=False):
+        vars(variant).update(vars(texts))
     return state
 
 
-def _storable_part(part: State) -> State:
-    stored = dict(part)
-    for field in ("error", "summary"):
-        if part.get(field):
-            stored[field] = quotations.mask_quoted(part[field][-_LONGEST_TEXT:])
-    if part["error"] and part["status"] == "failed":
-        stored["error"] = _gist(part["error"])
-    elif part["error"] and part["error"].startswith("Traceback"):  # where it hung or grew, and then our sentence
-        ending = quotations.mask_quoted(part["error"].rpartition("\n")[2])
-        stored["error"] = "\n".join([*quotations.outline(part["error"])[-40:], ending])
-    stored["notes"] = [quotations.mask_quoted(note[-_LONGEST_TEXT:]) for note in part["notes"]]
-    if "fixes" in part:
-        stored["fixes"] = [quotations.mask_keys(fix) for fix in part["fixes"]]
-        stored["snippet"] = part["snippet"] and quotations.mask_keys(part["snippet"])
-    return stored
+def _storable_variant(variant: VariantState) -> VariantState:
+    return dataclasses.replace(
+        variant,
+        error=_storable_error(variant),
+        notes=list(map(_masked, variant.notes)),
+        summary=variant.summary and _masked(variant.summary),
+        snippet=variant.snippet and quotations.mask_keys(variant.snippet),
+        fixes=list(map(quotations.mask_keys, variant.fixes)),
+    )
+
+
+def _storable_error(part: TrialState | VariantState) -> str | None:
+    if not part.error:
+        return part.error
+    if part.status == "failed":
+        return _gist(part.error)
+    if part.error.startswith("Traceback"):  # where it hung or grew, and then our sentence
+        ending = quotations.mask_quoted(part.error.rpartition("\n")[2])
+        return "\n".join([*quotations.outline(part.error)[-40:], ending])
+    return _masked(part.error)
 
 
 def _gist(error: str) -> str:
@@ -62,7 +87,9 @@ def _gist(error: str) -> str:
     return "\n".join([opening[0] if opening else "It failed.", *quotations.outline(error)[-40:], _WITHHELD])
 
 
-def _shortened(text: str | list[str] | None) -> str | list[str] | None:
-    if isinstance(text, list):
-        return [each[-_LONGEST_TEXT:] for each in text]
-    return text and text[-_LONGEST_TEXT:]
+def _masked(text: str) -> str:
+    return quotations.mask_quoted(_shortened(text))
+
+
+def _shortened(text: str) -> str:
+    return text[-_LONGEST_TEXT:]

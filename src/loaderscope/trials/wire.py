@@ -1,23 +1,23 @@
-"""JSON lines over a Unix socket, between the supervisor and the processes that hold the loader."""
+"""A Unix socket between the supervisor and a child. A message is the JSON of its type's name and its fields.
+
+It is never a pickle: the child may be another Python, and what it sends comes from inside the sandbox.
+"""
 
 from __future__ import annotations
 
 import json
 import os
 import select
-import socket
-import time
-from typing import Any
+import signal
+from multiprocessing.connection import Connection
 
-Message = dict[str, Any]
-_NAME = "supervisor"
+from loaderscope.model.trial_wire import FromChild, ToChild
+
+_MOST_BYTES = 2**28
 
 
-def listen(work: str) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(os.path.join(work, _NAME))
-    listener.listen()
-    return listener
+def address(work: str) -> str:
+    return os.path.join(work, "supervisor")
 
 
 def is_readable(descriptor: int, seconds: float | None) -> bool:
@@ -27,43 +27,29 @@ def is_readable(descriptor: int, seconds: float | None) -> bool:
 
 
 class Wire:
-    def __init__(self, connection: socket.socket) -> None:
-        connection.setblocking(True)  # whatever default timeout the job has set
-        self._socket = connection
-        self._unread = b""
-        self.closed = False
+    """Either end. It takes over the descriptor."""
 
-    @classmethod
-    def connect(cls, work: str) -> Wire:
-        connection = socket.socket(socket.AF_UNIX)
-        connection.connect(os.path.join(work, _NAME))
-        return cls(connection)
+    def __init__(self, descriptor: int) -> None:
+        os.set_blocking(descriptor, True)  # whatever default timeout the job has set
+        self._connection = Connection(descriptor)
+        self.descriptor = descriptor
 
-    def send(self, kind: str, **fields: Any) -> None:
+    def send(self, message: ToChild | FromChild) -> None:
+        """If the other side has gone, `read` notices, once it has given what that side had left to say."""
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])  # the job may have made it deadly
         try:
-            self._socket.sendall(json.dumps({"kind": kind, **fields}).encode() + b"\n", socket.MSG_NOSIGNAL)
+            self._connection.send_bytes(json.dumps([type(message).__name__, message]).encode())
         except ConnectionError:
-            return  # `receive` notices, once it has read what the other side had left to say
+            signal.sigtimedwait([signal.SIGPIPE], 0)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
-    def receive(self, seconds: float | None = None) -> Message | None:
-        """None when nothing came in time, or the other side has gone."""
-        deadline = None if seconds is None else time.monotonic() + seconds
-        while b"\n" not in self._unread:
-            if self.closed or not is_readable(self._socket.fileno(), deadline and deadline - time.monotonic()):
-                return None
-            try:
-                data = self._socket.recv(2**16)
-            except ConnectionError:
-                data = b""
-            self._unread = self._unread + data
-            self.closed = not data
-        line, _, self._unread = self._unread.partition(b"\n")
-        message: Message = json.loads(line)
-        return message
-
-    def fileno(self) -> int:
-        return self._socket.fileno()
+    def read(self) -> bytes | None:
+        """Waits for a whole message. None when the other side has gone."""
+        try:
+            return self._connection.recv_bytes(_MOST_BYTES)
+        except (EOFError, OSError):
+            return None
 
     def close(self) -> None:
-        self.closed = True
-        self._socket.close()
+        self._connection.close()

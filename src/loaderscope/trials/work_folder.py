@@ -7,12 +7,11 @@ import os
 import shutil
 import signal
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from loaderscope.linux import procfs
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.trial_terms import Terms
 from loaderscope.store import files
 
 _PREFIX = "loaderscope-trial-"
@@ -22,24 +21,6 @@ MEMORY = "memory"
 STACKS = "stacks"
 STACK_SIGNAL = getattr(signal, "SIGRTMAX", 0) - 2
 """Makes a process of a pass write its stack to the file STACKS."""
-
-
-class Terms(NamedTuple):
-    """What the process that holds the loader must know to confine itself."""
-
-    route: str
-    loader: int
-    rank: int
-    writable: list[str]
-    network: bool
-    may_lock: bool
-    shared_memory_bytes: int
-    sockets: list[str]
-    pipes: list[str]
-    agreed: list[str]
-    """The parts that may stay open."""
-    has_gpu: bool = False
-    withheld_gpus: Sequence[str] = ()
 
 
 def create() -> str:

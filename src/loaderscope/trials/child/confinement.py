@@ -18,8 +18,9 @@ from typing import NamedTuple
 
 from loaderscope.linux import landlock, namespaces, seccomp
 from loaderscope.linux.seccomp import Rule
+from loaderscope.model.trial_terms import Confinement as Confinement
+from loaderscope.model.trial_terms import Terms
 from loaderscope.trials import work_folder
-from loaderscope.trials.work_folder import Terms
 
 _PLAIN_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/ptmx")
 _GPU_DEVICES = ("/dev/nvidia*", "/dev/kfd", "/dev/dri", "/dev/dxg")
@@ -28,13 +29,6 @@ _LOCK_COMMANDS = (fcntl.F_SETLK, fcntl.F_SETLKW, 37, 38)  # the last two lock an
 _IPC_CALLS = "mq_open mq_unlink msgctl msgget msgrcv msgsnd semctl semget semop semtimedop shmat shmctl shmget"
 _METADATA_CALLS = """chmod fchmod fchmodat fchmodat2 chown fchown fchownat lchown utime utimes utimensat futimesat
     setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"""
-
-
-class Confinement(NamedTuple):
-    protection: str
-    """What holds back writes to files."""
-    open: list[str]
-    """What could not be closed, by the keys of `protection.OPEN_PARTS`."""
 
 
 class _View(NamedTuple):

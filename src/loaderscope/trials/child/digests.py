@@ -17,7 +17,7 @@ from loaderscope.census import inspection
 _PLAIN = (numbers.Number, type(None), enum.Enum, range)
 
 
-def of_batch(batch: Any) -> int | None:
+def of_batch(batch: object) -> int | None:
     """None when some part of it cannot be read."""
     checksum = 0
     try:
@@ -28,7 +28,7 @@ def of_batch(batch: Any) -> int | None:
     return checksum
 
 
-def of_samples(batch: Any) -> list[int | None]:
+def of_samples(batch: object) -> list[int | None]:
     """One checksum for each sample of a collated batch, so that batches of other make-ups can be compared."""
     columns = list(_columns(batch))
     lengths = {len(column) for column in columns}
@@ -50,7 +50,7 @@ def _columns(value: Any) -> Iterator[Any]:
         yield value if getattr(value, "ndim", 0) else [value]
 
 
-def _parts(value: Any) -> Iterator[Any]:
+def _parts(value: object) -> Iterator[bytes]:
     yield type(value).__name__.encode()
     if isinstance(value, torch.Tensor):
         yield from _tensor_parts(value.detach())
@@ -75,7 +75,7 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from _object_parts(value)
 
 
-def _tensor_parts(tensor: Any) -> Iterator[Any]:
+def _tensor_parts(tensor: torch.Tensor) -> Iterator[bytes]:
     if tensor.is_nested:
         yield from _parts(list(tensor.unbind()))
     elif tensor.layout != torch.strided:
@@ -88,7 +88,7 @@ def _tensor_parts(tensor: Any) -> Iterator[Any]:
             yield flat.view(torch.uint8).numpy()
 
 
-def _object_parts(value: Any) -> Iterator[Any]:
+def _object_parts(value: Any) -> Iterator[bytes]:
     if inspection.is_a(value, "PIL.Image", "Image"):
         yield from _parts([value.mode, value.size, value.tobytes()])
     elif inspection.is_a(value, "pathlib", "PurePath"):

@@ -9,7 +9,7 @@ import os
 import time
 import traceback
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from loaderscope.census import doubts
 from loaderscope.census.inspection import is_own_file
@@ -21,12 +21,26 @@ from loaderscope.fixes.loaders import configure, rebuild
 from loaderscope.fixes.snippets import Names
 from loaderscope.linux import shared_memory
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.trial_wire import (
+    Batch,
+    FirstBatch,
+    FixReport,
+    GoOn,
+    Order,
+    PassDone,
+    PassFailed,
+    PreparedLoader,
+    Progress,
+    StartReading,
+)
 from loaderscope.store import spool
 from loaderscope.trials import work_folder
 from loaderscope.trials.child import digests, seeding
 from loaderscope.trials.child.isolation import HookSwitch
-from loaderscope.trials.plan import Order
-from loaderscope.trials.wire import Message, Wire
+from loaderscope.trials.child.link import SupervisorLink
+
+if TYPE_CHECKING:
+    from torch.utils.data import DataLoader
 
 _SEED = 20_240
 _FILL_SECONDS = 5.0
@@ -34,33 +48,34 @@ _REPORT_SECONDS = 0.01
 _MOST_WATCHED_FILES = 64
 
 
-def serve(original: Any, names: Names, framework: str | None, work: str, hook: HookSwitch) -> None:
+def serve(original: object, names: Names, framework: str | None, work: str, hook: HookSwitch) -> None:
     stacks = os.path.join(work, work_folder.STACKS)
     seeding.dump_stacks_on_signal(stacks)
-    wire = Wire.connect(work)
-    message = wire.receive()
-    if message is None:
+    link = SupervisorLink(work)
+    order = link.expect(Order)
+    if order is None:
         return
-    order = Order(**message["order"])
     try:
         loader, described = _prepare(original, order, names, framework)
-        wire.send("prepared", **described)
-        if start := wire.receive():
-            _record_in(start["spool"], hook)
-            reader = _Reader(loader, order, wire, stacks)  # named, so that its workers stay to be measured
+        link.send(described)
+        if (start := link.expect(StartReading)) is not None:
+            _record_in(start.spool, hook)
+            reader = _Reader(loader, order, link, stacks)  # named, so that its workers stay to be measured
             reader.read()
     except LoaderscopeError as error:
-        wire.send("failed", error=str(error))
+        link.send(PassFailed(error=str(error)))
     except BaseException as error:  # noqa: BLE001 - the user's dataset may raise anything, SystemExit too
-        wire.send("failed", error=_traceback(error))
-    wire.receive()  # the supervisor ends this process, once it has measured it
+        link.send(PassFailed(error=_traceback(error)))
+    link.read()  # the supervisor ends this process, once it has measured it
 
 
-def _prepare(original: Any, order: Order, names: Names, framework: str | None) -> tuple[Any, Message]:
+def _prepare(
+    original: object, order: Order, names: Names, framework: str | None
+) -> tuple[DataLoader[object], PreparedLoader]:
     lmdb_handles.reopen(loader_roots(original))
     # Pinning needs CUDA, which no fork may use.
     loader = rebuild(original, pin_memory=False)
-    outcomes = []
+    reports = []
     snippet = None
     doubt = _doubt(loader, order)
     if order.fixes:
@@ -68,25 +83,25 @@ def _prepare(original: Any, order: Order, names: Names, framework: str | None) -
         fixed = api.apply(loader, specs, framework=framework, names=names)
         loader = fixed.loader
         snippet = fixed.snippet
-        for each in fixed.outcomes:
-            outcomes.append(
-                {"fix": each.spec.name, "applied": each.applied, "reason": each.reason, "notes": each.notes}
-            )
+        reports = [
+            FixReport(fix=each.spec.name, applied=each.applied, reason=each.reason, notes=list(each.notes))
+            for each in fixed.outcomes
+        ]
     holders = survey(loader_roots(loader), seconds=0.3, entries=256, most=20_000, growth=False)["holders"]
-    return loader, {
-        "outcomes": outcomes,
-        "snippet": snippet,
-        "doubt": doubt,
-        "dataset": type(loader.dataset).__name__,
-        "workers": loader.num_workers,
-        "forks": Target(loader.dataset, loader).start_method == "fork",
-        "iterable": loader._dataset_kind != 0,
-        "epoch_batches": _length(loader),
-        "object_bytes": sum(holder["object_bytes"] for holder in holders),
-    }
+    return loader, PreparedLoader(
+        fixes=reports,
+        snippet=snippet,
+        doubt=doubt,
+        dataset=type(loader.dataset).__name__,
+        workers=int(loader.num_workers),
+        forks=Target(loader.dataset, loader).start_method == "fork",
+        iterable=loader._dataset_kind != 0,
+        epoch_batches=_length(loader),
+        object_bytes=sum(holder["object_bytes"] for holder in holders),
+    )
 
 
-def _doubt(loader: Any, order: Order) -> str | None:
+def _doubt(loader: DataLoader[object], order: Order) -> str | None:
     """Why a setting may change the job's data in a way that no pass can show, as passes do not run the job's loop."""
     roots = loader_roots(loader)
     keeps_workers = "persistent-workers" in order.fixes and not loader.persistent_workers
@@ -97,7 +112,7 @@ def _doubt(loader: Any, order: Order) -> str | None:
     return doubts.about_spawning(roots) if imports_anew and inherits else None
 
 
-def _length(loader: Any) -> int | None:
+def _length(loader: DataLoader[object]) -> int | None:
     try:
         return len(rebuild(loader))  # a copy, since `len` makes a loader warn of streams that run longer
     except Exception:  # noqa: BLE001 - a stream need not have a length, and may say so in any way
@@ -119,11 +134,11 @@ def _traceback(error: BaseException) -> str:
 
 
 class _Reader:
-    def __init__(self, loader: Any, order: Order, wire: Wire, stacks: str) -> None:
+    def __init__(self, loader: DataLoader[object], order: Order, link: SupervisorLink, stacks: str) -> None:
         self._loader = loader
         self._order = order
-        self._wire = wire
-        self._unsent: list[tuple[int, float, Any]] = []
+        self._link = link
+        self._unsent: list[Batch] = []
         self._sent_at = 0.0
         self._sampler: seeding.SeededSampler | None = None
         self._iterator: Any = None
@@ -152,7 +167,7 @@ class _Reader:
                 if count == 1:
                     self._settle(arrived - began)
                     first = arrived = time.monotonic()
-                self._unsent.append((self._epochs, arrived - first, digest(batch)))
+                self._unsent.append(Batch(epoch=self._epochs, seconds=arrived - first, digest=digest(batch)))
                 self._look_at_files()
                 if count >= order.batches or arrived - first >= order.seconds:
                     break
@@ -161,9 +176,9 @@ class _Reader:
                 time.sleep(max(0, arrived + order.pause - time.monotonic()))
         finally:
             self._report()
-        self._wire.send("done")
+        self._link.send(PassDone())
 
-    def _batches(self) -> Iterator[Any]:
+    def _batches(self) -> Iterator[object]:
         while True:
             if self._sampler is not None:
                 self._sampler.epoch = self._epochs
@@ -184,8 +199,8 @@ class _Reader:
                 time.monotonic() < deadline and self._iterator._data_queue.qsize() < self._iterator._tasks_outstanding
             ):
                 time.sleep(0.01)
-        self._wire.send("first", seconds=seconds)
-        self._wire.receive()
+        self._link.send(FirstBatch(seconds))
+        self._link.expect(GoOn)
 
     def _look_at_files(self) -> None:
         """Workers that share a file with this process move its position too."""
@@ -195,7 +210,7 @@ class _Reader:
                     self._moved.add(path)
 
     def _report(self) -> None:
-        self._wire.send("batches", batches=self._unsent, epochs=self._epochs, moved=sorted(self._moved))
+        self._link.send(Progress(batches=self._unsent, epochs=self._epochs, moved=sorted(self._moved)))
         self._unsent = []
         self._sent_at = time.monotonic()
 

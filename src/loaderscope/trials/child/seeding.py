@@ -6,8 +6,7 @@ import faulthandler
 import os
 import random
 import zlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 import torch
@@ -26,16 +25,18 @@ def seed_each_fetch() -> None:
     """From now on in this process, a batch's random draws depend on its indices alone."""
     original = _MapDatasetFetcher.fetch
 
-    def fetch(self: Any, indices: Any) -> Any:
+    def fetch(self: object, indices: object) -> object:
         # A sampler in this process may draw from the same generators.
-        before = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        of_python = random.getstate()
+        of_numpy = np.random.get_state()
+        of_torch = torch.get_rng_state()
         seed_all(zlib.crc32(repr(indices).encode()))
         try:
             return original(self, indices)
         finally:
-            random.setstate(before[0])
-            np.random.set_state(before[1])
-            torch.set_rng_state(before[2])
+            random.setstate(of_python)
+            np.random.set_state(of_numpy)
+            torch.set_rng_state(of_torch)
 
     _MapDatasetFetcher.fetch = fetch
 
@@ -43,12 +44,12 @@ def seed_each_fetch() -> None:
 class SeededSampler:
     """Gives each epoch an order that does not depend on what the loader drew before."""
 
-    def __init__(self, sampler: Any, generator: Any) -> None:
+    def __init__(self, sampler: Collection[object], generator: torch.Generator | None) -> None:
         self._sampler = sampler
         self._generator = generator
         self.epoch = 0
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         seed_all(self.epoch)
         if self._generator is not None:
             self._generator.manual_seed(self.epoch)
@@ -66,7 +67,7 @@ def dump_stacks_on_signal(path: str) -> None:
 class WorkerSetup:
     """Runs before the user's `worker_init_fn`, however the worker was started."""
 
-    def __init__(self, original: Any, stacks: str, seeds_fetches: bool) -> None:
+    def __init__(self, original: Callable[[int], object] | None, stacks: str, seeds_fetches: bool) -> None:
         self.original = original
         self._stacks = stacks
         self._seeds_fetches = seeds_fetches

@@ -23,11 +23,14 @@ from loaderscope.fixes.snippets import Names
 from loaderscope.linux import process_tree
 from loaderscope.model import marks
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.trial_terms import Confinement
+from loaderscope.model.trial_wire import ForkPass, PassExited, PassForked, SnapshotReady, SnapshotRefused, TermsReady
 from loaderscope.store import spool
 from loaderscope.trials import work_folder
 from loaderscope.trials.child import confinement, inherited, isolation, mappings, reading
 from loaderscope.trials.child.isolation import HookSwitch
-from loaderscope.trials.wire import Wire, is_readable
+from loaderscope.trials.child.link import SupervisorLink
+from loaderscope.trials.wire import is_readable
 
 
 def take(loader: object, work: str, framework: str | None, hook: HookSwitch) -> Callable[[], None]:
@@ -86,31 +89,33 @@ def _live(
     gc.disable()  # the job's garbage is the job's to finalize
     os.setsid()
     isolation.leave_job(hook)
-    wire = Wire.connect(work)
-    if wire.receive() is None:  # the terms are ready
+    link = SupervisorLink(work)
+    if link.expect(TermsReady) is None:
         return
     try:
         # Wrappers are left out: they move batches to the GPU, and synchronise with other ranks.
         loader = inner_loader(held)
-        confined = _settle(loader, work, lambda: isolation.cut_off(positions, work, keep=wire.fileno()))
+        confined = _settle(loader, work, lambda: isolation.cut_off(positions, work, keep=link.descriptor))
         names = _names(loader, loader.dataset)
     except Exception as error:  # noqa: BLE001 - whatever the job's state made of it, the supervisor must hear
         why = str(error) if isinstance(error, LoaderscopeError) else repr(error)
-        wire.send("refused", why=f"The job cannot be forked safely: {why}.")
+        link.send(SnapshotRefused(why=f"The job cannot be forked safely: {why}."))
         return
-    wire.send("ready", pid=os.getpid(), confinement=confined, directory=os.getcwd())
+    link.send(SnapshotReady(pid=os.getpid(), confinement=confined, directory=os.getcwd()))
     try:
-        while not wire.closed:
-            if wire.receive(0.1):
-                _start_pass(wire, lambda: reading.serve(loader, names, framework, work, hook))
+        while True:
+            if is_readable(link.descriptor, 0.1):
+                if link.expect(ForkPass) is None:
+                    return
+                _start_pass(link, lambda: reading.serve(loader, names, framework, work, hook))
             for pid, code in process_tree.reap().items():
-                wire.send("ended", pid=pid, code=code)
+                link.send(PassExited(pid=pid, code=code))
     finally:
         process_tree.kill_descendants(os.getpid())
         os.killpg(0, signal.SIGKILL)
 
 
-def _settle(loader: object, work: str, cut_off: Callable[[], None]) -> confinement.Confinement | None:
+def _settle(loader: object, work: str, cut_off: Callable[[], None]) -> Confinement | None:
     """None for the fork of a replay, which was confined from its start."""
     terms = work_folder.terms(work)
     process_tree.give_way()
@@ -127,16 +132,16 @@ def _settle(loader: object, work: str, cut_off: Callable[[], None]) -> confineme
     return confinement.confine(terms, work, then=cut_off)
 
 
-def _start_pass(wire: Wire, serve: Callable[[], None]) -> None:
+def _start_pass(link: SupervisorLink, serve: Callable[[], None]) -> None:
     if child := os.fork():
-        wire.send("started", pid=child)
+        link.send(PassForked(pid=child))
     else:
-        _be_pass(wire, serve)
+        _be_pass(link, serve)
 
 
-def _be_pass(wire: Wire, serve: Callable[[], None]) -> NoReturn:
+def _be_pass(link: SupervisorLink, serve: Callable[[], None]) -> NoReturn:
     try:
-        wire.close()
+        link.close()
         process_tree.rename_thread(b"loaderscope-run")  # its workers are no snapshots to its own collector
         # Each pass starts from the snapshot's positions and shared memory, and leaves them as they were.
         inherited.reopen({}, keep=mappings.make_private())

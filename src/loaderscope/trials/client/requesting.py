@@ -11,10 +11,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.trial_plan import Plan
 from loaderscope.store import files, requests
 from loaderscope.store.reader import RunFolder
 from loaderscope.trials import folder as folders
-from loaderscope.trials.plan import Plan
+from loaderscope.trials.plan import live_job
 from loaderscope.trials.supervisor import main
 
 _START_SECONDS = 120.0
@@ -31,12 +32,13 @@ def start(plan: Plan, run: RunFolder | None, take_snapshot: Callable[[str], None
     for path in plan.scratch:
         if not os.path.exists(path):
             raise LoaderscopeError(f"The scratch path {path} does not exist. Make the folder first.")
-    if run is not None and plan.job is not None and running_in(run.path):
+    job = live_job(plan)
+    if run is not None and job is not None and running_in(run.path):
         raise LoaderscopeError(f'A trial is already running against "{run.name}". Wait for it, or cancel it.')
     folder = folders.create(run.path if run else None)
     plan = dataclasses.replace(plan, requester=folders.myself())
-    if run is not None and plan.job is not None and "trainer" in plan.job:
-        node = next(node for node in run.nodes if node.name == plan.job["node"])
+    if run is not None and job is not None and job.trainer is not None:
+        node = next(node for node in run.nodes if node.name == job.node)
         requests.ask(node, "trial", timeout=_START_SECONDS, name=folder.name, plan=dataclasses.asdict(plan))
         threading.Thread(target=_keep_wanting, args=(folder,), daemon=True).start()
     else:
@@ -48,14 +50,14 @@ def start(plan: Plan, run: RunFolder | None, take_snapshot: Callable[[str], None
 
 
 def running_in(run: Path) -> Path | None:
-    states = ((folder, folders.read(folder)) for folder in folders.trials_of(run))
-    return next((folder for folder, state in states if state and state["status"] == "running"), None)
+    states = ((folder, folders.load(folder)) for folder in folders.trials_of(run))
+    return next((folder for folder, state in states if state and state.status == "running"), None)
 
 
 def _keep_wanting(folder: Path) -> None:
     """A supervisor on another host cannot see this process, so it watches this file change."""
     deadline = time.monotonic() + _START_SECONDS
-    while state["status"] == "running" if (state := folders.read(folder)) else time.monotonic() < deadline:
+    while state.status == "running" if (state := folders.load(folder)) else time.monotonic() < deadline:
         try:
             files.write_object(folder / folders.WANTED, {"time": time.time()})
         except OSError:

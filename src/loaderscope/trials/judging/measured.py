@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import statistics
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from loaderscope.trials.plan import Order
+from loaderscope.model.trial_state import PassStatus
+from loaderscope.model.trial_wire import Batch, Digest, Order, PreparedLoader
 
 
 class MemorySample(NamedTuple):
@@ -22,21 +23,13 @@ class MemorySample(NamedTuple):
     """The process with the most private memory."""
 
 
-class Batch(NamedTuple):
-    epoch: int
-    seconds: float
-    """Since the first batch."""
-    digest: Any
-    """A checksum, None if it could not be read, or a list of those by sample."""
-
-
 @dataclass
 class PassResult:
     order: Order
-    status: str = "ok"
+    status: PassStatus = "ok"
     error: str | None = None
-    loader: dict[str, Any] = field(default_factory=dict)
-    """What the fixes did and what the loader is like, once it is prepared."""
+    loader: PreparedLoader | None = None
+    """None until the fixes have been applied."""
     batches: list[Batch] = field(default_factory=list)
     samples: list[tuple[int, MemorySample]] = field(default_factory=list)
     """Each with the number of batches read by then."""
@@ -50,7 +43,15 @@ class PassResult:
     """The loop often had to wait for a core."""
 
     @property
-    def digests(self) -> list[Any]:
+    def workers(self) -> int:
+        return self.loader.workers if self.loader else 0
+
+    @property
+    def is_stream(self) -> bool:
+        return self.loader is not None and self.loader.iterable
+
+    @property
+    def digests(self) -> list[Digest]:
         return [batch.digest for batch in self.batches]
 
     @property

@@ -18,9 +18,9 @@ def epoch_total(result: PassResult) -> list[int] | None:
     """None for a stream of unknown length, and for a pass too short to show a trend."""
     peak = result.total()
     read = len(result.batches)
-    length = result.loader.get("epoch_batches")
-    if peak is None or result.status != "ok":
+    if peak is None or result.loader is None or result.status != "ok":
         return None
+    length = result.loader.epoch_batches
     if result.epochs or (length is not None and read >= length):
         return [round(peak)] * 2
     if length is None or read < _FEWEST_BATCHES:
@@ -35,7 +35,7 @@ def epoch_total(result: PassResult) -> list[int] | None:
     new = [min(grown[third], allocated[third + 1] - allocated[third]) for third in (0, 1)]
     copied = [grown[third] - new[third] for third in (0, 1)]
     # No worker can copy more than the dataset's objects take up, and that size is itself an estimate.
-    copyable = result.loader["workers"] * result.loader["object_bytes"]
+    copyable = result.loader.workers * result.loader.object_bytes
     so_far = held[2] - points[0][1]
     least_left, most_left = (max(0, copyable * share - so_far) for share in (0.85, 1.1))
     low = _slowing(new, thirds_left) + min(_slowing(copied, thirds_left), least_left)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from loaderscope.model import words
+from loaderscope.model.trial_plan import FOR_EITHER, FOR_SPEED, names_in
+from loaderscope.model.trial_state import DataVerdict, VariantState, VariantVerdict
 from loaderscope.model.words import MIB
-from loaderscope.trials.folder import State
 from loaderscope.trials.judging import projection
 from loaderscope.trials.judging.measured import PassResult
-from loaderscope.trials.plan import FOR_EITHER, FOR_SPEED, names_in
 
 TRUSTED_DATA = ("identical", "corrected", "reordered")
 _MEMORY_NOISE = 12 * MIB
@@ -30,7 +30,7 @@ class Effect(NamedTuple):
 
 
 class Judgement(NamedTuple):
-    verdict: str
+    verdict: VariantVerdict
     why: str
 
 
@@ -39,7 +39,7 @@ def speed_may_differ(baseline: PassResult, variant: PassResult) -> bool:
     return _speed([baseline], [variant]) is not None
 
 
-def judge(baselines: Sequence[PassResult], variants: Sequence[PassResult], data: str) -> Judgement:
+def judge(baselines: Sequence[PassResult], variants: Sequence[PassResult], data: DataVerdict) -> Judgement:
     """From all passes of the unchanged loader and of the variant. The first of each is the one that is shown."""
     baseline = baselines[0]
     variant = variants[0]
@@ -122,7 +122,7 @@ def _speed(baselines: Sequence[PassResult], variants: Sequence[PassResult]) -> E
         return None
     is_aim = bool(names_in(variant.order.fixes) & (FOR_SPEED | FOR_EITHER))
     # Workers deliver in bursts, which a short pass cannot average out.
-    bursts = 2 * max(baselines[0].loader["workers"], variant.loader["workers"], 1)
+    bursts = 2 * max(baselines[0].workers, variant.workers, 1)
     noise = 1 + max(
         _SPEED_NOISE if is_aim else _SIDE_EFFECT_NOISE,
         (max(before) / min(before) - 1) / 2,
@@ -153,26 +153,29 @@ def rate(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def sweep_of(variants: Sequence[State]) -> list[State]:
-    """The variants that differ from the unchanged loader in the number of workers alone, with that loader."""
-    swept = [each for each in variants if names_in(each["fixes"]) == {"workers"}]
-    return [variants[0], *swept] if len(swept) > 1 else []
+def sweep_of(variants: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [variants[index] for index in _sweep([each["fixes"] for each in variants])]
 
 
-def mark_best(variants: Sequence[State], limit: float) -> None:
+def _sweep(fixes: Sequence[list[str]]) -> list[int]:
+    """Which variants differ from the unchanged loader in the number of workers alone, with that loader."""
+    swept = [index for index, each in enumerate(fixes) if names_in(each) == {"workers"}]
+    return [0, *swept] if len(swept) > 1 else []
+
+
+def mark_best(variants: Sequence[VariantState], limit: float) -> None:
     """Of a sweep's settings that fit under the limit, the smallest that is as fast as any within the noise."""
-    fitting = [
-        each
-        for each in sweep_of(variants)
-        if each["status"] == "ok"
-        and each["batches_per_second"]
-        and each["peak_total_bytes"]
-        and each["data"] not in ("different", "unverifiable")
-        and (each["epoch_total_bytes"] or [each["peak_total_bytes"]])[-1] <= limit
-    ]
+    sweep = [variants[index] for index in _sweep([each.fixes for each in variants])]
+    fitting = [(each, each.batches_per_second) for each in sweep if each.batches_per_second and _fits(each, limit)]
     if fitting:
-        enough = max(each["batches_per_second"] for each in fitting) / (1 + _SPEED_NOISE)
-        fast = [each for each in fitting if each["batches_per_second"] >= enough]
-        min(fast, key=lambda each: (each["workers"], each["peak_total_bytes"]))["best"] = True
-    for each in sweep_of(variants)[1:]:
-        each["recommended"] = each["recommended"] and each["best"]
+        enough = max(speed for _, speed in fitting) / (1 + _SPEED_NOISE)
+        fast = [each for each, speed in fitting if speed >= enough]
+        min(fast, key=lambda each: (each.workers, each.peak_total_bytes)).best = True
+    for each in sweep[1:]:
+        each.recommended = each.recommended and each.best
+
+
+def _fits(variant: VariantState, limit: float) -> bool:
+    if variant.status != "ok" or not variant.peak_total_bytes or variant.data in ("different", "unverifiable"):
+        return False
+    return (variant.epoch_total_bytes or [variant.peak_total_bytes])[-1] <= limit

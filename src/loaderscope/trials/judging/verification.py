@@ -7,8 +7,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from loaderscope.model import words
+from loaderscope.model.trial_plan import MOST_BATCHES, names_in
+from loaderscope.model.trial_state import DataVerdict
+from loaderscope.model.trial_wire import Digest, Order
 from loaderscope.trials.judging.measured import PassResult
-from loaderscope.trials.plan import MOST_BATCHES, Order, names_in
 
 Rerun = Callable[[Order], PassResult]
 """Runs a further pass. The same order is run only once."""
@@ -19,13 +21,13 @@ _STREAM_SECONDS = 60.0
 
 
 class DataCheck(NamedTuple):
-    verdict: str
+    verdict: DataVerdict
     why: str
 
 
 def verify(baseline: PassResult, variant: PassResult, rerun: Rerun) -> DataCheck:
     data = _compare(baseline, variant, rerun)
-    doubt = variant.loader.get("doubt")
+    doubt = variant.loader.doubt if variant.loader else None
     if doubt and data.verdict not in ("different", "unverifiable"):
         return DataCheck("unverifiable", doubt)
     return data
@@ -37,7 +39,7 @@ def _compare(baseline: PassResult, variant: PassResult, rerun: Rerun) -> DataChe
         return DataCheck("unverifiable", "The batches hold objects that cannot be compared.")
     mends_handle = bool(baseline.moved) and not variant.moved
     # A stream's first batches can agree, and its epoch still have every sample once more for each worker.
-    is_resharded = variant.loader["iterable"] and "workers" in names_in(variant.order.fixes)
+    is_resharded = variant.is_stream and "workers" in names_in(variant.order.fixes)
     is_enough = not is_resharded or (baseline.epochs and variant.epochs)
     if is_enough and agree(baseline, variant) and not (mends_handle and baseline.status == "failed"):
         return DataCheck("identical", f"All {words.count(count, 'batch')} compared are identical.")
@@ -45,14 +47,14 @@ def _compare(baseline: PassResult, variant: PassResult, rerun: Rerun) -> DataChe
         return _against_one_process(baseline, variant, rerun)
     if not count:
         return DataCheck("unverifiable", "The unchanged loader gave no batch to compare with.")
-    if is_enough and sorted(baseline.digests[:count]) == sorted(variant.digests[:count]):
+    if is_enough and _tally(baseline.digests[:count]) == _tally(variant.digests[:count]):
         return DataCheck("reordered", "The same batches came in another order.")
     if baseline.moved:  # its reads mix only by chance, so a rerun that agrees proves nothing
         why = f"with or without the fix, workers share their position in {baseline.moved[0]}"
         return DataCheck("unverifiable", f"The batches differ, but {why}. Add reopen-files.")
     if not agree(baseline, rerun(baseline.order)):
         return DataCheck("unverifiable", "The unchanged loader gives other batches each time, even when seeded.")
-    if variant.loader["iterable"] or names_in(variant.order.fixes) & _REDRAWING:
+    if variant.is_stream or names_in(variant.order.fixes) & _REDRAWING:
         same = _same_samples(rerun(_check(baseline, [])), rerun(_check(baseline, variant.order.fixes)))
         if same:
             return DataCheck("reordered", "The samples are the same; their order or their random draws are not.")
@@ -82,19 +84,28 @@ def _against_one_process(baseline: PassResult, variant: PassResult, rerun: Rerun
 
 def _check(like: PassResult, fixes: list[str], *, repeat: int = 0) -> Order:
     """A stream's samples can only be compared as a whole epoch, so it gets more time."""
-    if like.loader["iterable"]:
-        return Order(fixes, MOST_BATCHES, min(2 * like.order.seconds, _STREAM_SECONDS), check=True, repeat=repeat)
-    return Order(fixes, len(like.batches), like.order.seconds, check=True, repeat=repeat)
+    if like.is_stream:
+        seconds = min(2 * like.order.seconds, _STREAM_SECONDS)
+        return Order(fixes=fixes, batches=MOST_BATCHES, seconds=seconds, check=True, repeat=repeat)
+    return Order(fixes=fixes, batches=len(like.batches), seconds=like.order.seconds, check=True, repeat=repeat)
 
 
 def _same_samples(one: PassResult, other: PassResult) -> bool | None:
     """None when these passes cannot tell."""
     if one.status != "ok" or other.status != "ok":
         return None
-    if not one.loader["iterable"]:
+    if not one.is_stream:
         return agree(one, other)
-    ours, theirs = (collections.Counter(each for batch in p.digests for each in batch) for p in (one, other))
+    ours, theirs = (_tally(each.digests) for each in (one, other))
     return ours == theirs if one.epochs and other.epochs and None not in ours else None
+
+
+def _tally(digests: list[Digest]) -> collections.Counter[int | None]:
+    """How often each checksum came, whatever the order. They are by sample, if that is how they were taken."""
+    tally: collections.Counter[int | None] = collections.Counter()
+    for digest in digests:
+        tally.update(digest if isinstance(digest, list) else [digest])
+    return tally
 
 
 def agree(one: PassResult, other: PassResult) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import json
 import os
 import socket
@@ -12,26 +11,28 @@ import sys
 import traceback
 from pathlib import Path
 
+import msgspec
+
 from loaderscope.linux import memory_file, process_tree, programs
 from loaderscope.linux.programs import own_environment
 from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.trial_plan import Plan, SupervisorSettings
 from loaderscope.store import log
-from loaderscope.trials import folder as folders
-from loaderscope.trials import wire, work_folder
-from loaderscope.trials.plan import Plan
+from loaderscope.trials import folder as folders  # noqa: F401 - the collector's handler finds it here
+from loaderscope.trials import work_folder
+from loaderscope.trials.supervisor import link
 
 
 def start(plan: Plan, folder: Path) -> tuple[str, subprocess.Popen[bytes]]:
     """Returns the work folder, where a snapshot can connect from now on, and a short-lived child to wait for."""
     work = work_folder.create()
     try:
-        with wire.listen(work) as listener, open(memory_file.create("loaderscope-plan"), "w+") as settings:
-            # Not as arguments, which every user can read: a command may hold secrets.
-            json.dump([dataclasses.asdict(plan), str(folder), work, listener.fileno()], settings)
+        with link.listen(work) as listener, open(memory_file.create("loaderscope-plan"), "w+") as settings:
+            json.dump(msgspec.to_builtins(SupervisorSettings(plan=plan, folder=str(folder))), settings)
             settings.seek(0)
             return work, subprocess.Popen(
-                programs.command(Program.SUPERVISOR),
+                programs.command(Program.SUPERVISOR, work, str(listener.fileno())),
                 stdin=settings,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -45,9 +46,8 @@ def start(plan: Plan, folder: Path) -> tuple[str, subprocess.Popen[bytes]]:
         raise LoaderscopeError(f"Cannot start the trial: {error.strerror}. Free some memory or processes.") from error
 
 
-def main() -> None:
-    fields, folder, work, descriptor = json.load(sys.stdin)
-    listener = socket.socket(fileno=descriptor)
+def main(work: str, descriptor: str) -> None:
+    listener = socket.socket(fileno=int(descriptor))
     listener.set_inheritable(False)
     if os.fork():
         os._exit(0)  # whoever asked gains no child
@@ -58,7 +58,8 @@ def main() -> None:
             os.waitpid(supervisor, 0)
         else:
             process_tree.adopt_orphans()
-            _supervise(Plan(**fields), Path(folder), work, listener)
+            settings = msgspec.convert(json.load(sys.stdin), SupervisorSettings, strict=False)
+            _supervise(settings.plan, Path(settings.folder), work, listener)
     finally:
         _clean_up(work)
 
@@ -79,7 +80,7 @@ def _supervise(plan: Plan, folder: Path, work: str, listener: socket.socket) -> 
     log.note(f"ended: {status}")
     listener.close()
     _clean_up(work)
-    folders.close(trial.state, status, error)
+    trial.state.close(status, error)
     with contextlib.suppress(OSError):
         trial.save()
 

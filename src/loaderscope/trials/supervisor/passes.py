@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import re
 import signal
 import time
 import traceback
 from pathlib import Path
+from typing import NoReturn
 
 from loaderscope.collector.handlers.stacks import parse_dump
 from loaderscope.launcher.recording import Recording
@@ -16,18 +16,32 @@ from loaderscope.linux import identity, inspections, process_tree, procfs
 from loaderscope.model import words
 from loaderscope.model.entries import TrialModule
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.trial_plan import names_in
+from loaderscope.model.trial_state import CurvePoint, PassStatus, VariantState
+from loaderscope.model.trial_wire import (
+    FirstBatch,
+    ForkPass,
+    FromChild,
+    GoOn,
+    Order,
+    PassDone,
+    PassExited,
+    PassFailed,
+    PassForked,
+    PreparedLoader,
+    Progress,
+    StartReading,
+)
 from loaderscope.store import creation
 from loaderscope.store.writer import EVENTS_FILE
 from loaderscope.trials import work_folder
-from loaderscope.trials.folder import State
-from loaderscope.trials.judging.measured import Batch, PassResult
-from loaderscope.trials.plan import Order, names_in
+from loaderscope.trials.judging.measured import PassResult
 from loaderscope.trials.supervisor import refusals
 from loaderscope.trials.supervisor.capturing import Capturing
+from loaderscope.trials.supervisor.link import ChildLink
 from loaderscope.trials.supervisor.meter import Meter
 from loaderscope.trials.supervisor.sources import Snapshot
 from loaderscope.trials.supervisor.trial import SupervisedTrial
-from loaderscope.trials.wire import Message, Wire
 
 _POLL_SECONDS = 0.05
 _START_SECONDS = 60.0
@@ -41,18 +55,18 @@ _OUR_FRAME = re.compile(rb'\n[^\n]*%b\.py"' % TrialModule.READING.value.replace(
 
 
 class _Stop(Exception):
-    def __init__(self, status: str, error: str | None = None) -> None:
+    def __init__(self, status: PassStatus, error: str | None = None) -> None:
         self.status = status
         self.error = error
 
 
-def run(trial: SupervisedTrial, snapshot: Snapshot, order: Order, variant: State | None = None) -> PassResult:
+def run(trial: SupervisedTrial, snapshot: Snapshot, order: Order, variant: VariantState | None = None) -> PassResult:
     """With a `variant`, the pass is recorded as a small run, and its curve is kept there as it goes."""
     return _Pass(trial, snapshot, order, variant).run()
 
 
 class _Pass:
-    def __init__(self, trial: SupervisedTrial, snapshot: Snapshot, order: Order, variant: State | None) -> None:
+    def __init__(self, trial: SupervisedTrial, snapshot: Snapshot, order: Order, variant: VariantState | None) -> None:
         self._trial = trial
         self._snapshot = snapshot
         self._variant = variant
@@ -61,26 +75,27 @@ class _Pass:
         self._capturing: Capturing | None = None
         self._attempts_before = refusals.failed_attempts(snapshot.pid)
         self._retries_until = math.inf
-        self._pid, self._wire = self._start()
+        self._pid, self._link = self._start()
         self._meter = Meter(self._pid)
         self._deadline = time.monotonic() + _PREPARE_SECONDS
-        self._cached_at = self._waited_before = 0.0
-        asked = [fix for each in trial.state["variants"] for fix in each["fixes"]]
+        self._cached_at = 0.0
+        self._waited_before = 0.0
+        asked = [fix for each in trial.state.variants for fix in each.fixes]
         self._measures_cache = variant is not None and "drop-cache" in names_in(asked)
 
-    def _start(self) -> tuple[int, Wire]:
-        self._snapshot.wire.send("fork")
+    def _start(self) -> tuple[int, ChildLink]:
+        self._snapshot.link.send(ForkPass())
         pid = None
-        wire = None
+        link = None
         deadline = time.monotonic() + _START_SECONDS
-        while pid is None or wire is None:
-            wire = wire or self._trial.accept(_POLL_SECONDS)
-            if pid is None and (message := self._snapshot.wire.receive(0.01)) and message["kind"] == "started":
-                pid = message["pid"]
-            if self._snapshot.wire.closed or time.monotonic() > deadline:
+        while pid is None or link is None:
+            link = link or self._trial.accept(_POLL_SECONDS)
+            if pid is None and isinstance(message := self._snapshot.link.receive(0.01), PassForked):
+                pid = message.pid
+            if self._snapshot.link.closed or time.monotonic() > deadline:
                 raise LoaderscopeError("The snapshot was killed or hangs. Free some memory, and try again.")
-        wire.send("order", order=dataclasses.asdict(self._result.order))
-        return pid, wire
+        link.send(self._result.order)
+        return pid, link
 
     def run(self) -> PassResult:
         result = self._result
@@ -98,44 +113,51 @@ class _Pass:
         return result
 
     def _listen(self, until: float) -> None:
-        while time.monotonic() < until and (message := self._wire.receive(until - time.monotonic())):
+        while time.monotonic() < until and (message := self._link.receive(until - time.monotonic())) is not None:
             self._take(message)
 
-    def _take(self, message: Message) -> None:
+    def _take(self, message: FromChild) -> None:
         result = self._result
-        kind = message.pop("kind")
-        if kind == "prepared":
-            self._begin(message)
-        elif kind == "first":
-            result.first_batch_seconds = message["seconds"]
-            self._measure(exact=True, count=1)
-            self._waited_before = inspections.thread_times(self._pid).get(str(self._pid), (0, 0))[1]
-            if self._trial.plan.captures and self._variant is not None:
-                self._capturing = Capturing(self._trial.folder / self._variant["run"], result.loader["workers"])
-            self._wire.send("go")
-        elif kind == "batches":
-            result.batches += [Batch(*batch) for batch in message["batches"]]
-            result.epochs = message["epochs"]
-            result.moved = message["moved"]
-        elif kind == "done":
-            self._measure(exact=True)
-            result.contended = self._waited_for_cores() > _CONTENDED_SHARE
-            if self._capturing is not None and (problem := self._capturing.finish(self._trial.tick)):
-                self._trial.state["notes"].append(f"A flamegraph is missing. {problem}")
-            if not result.batches:
-                raise _Stop("failed", self._explained("The loader gave no batch."))
-            if self._tried_network and refusals.TRIED_NETWORK not in self._trial.state["notes"]:
-                self._trial.state["notes"].append(refusals.TRIED_NETWORK)
-            raise _Stop("ok")
-        else:
-            raise _Stop("failed", self._explained(message["error"]))
+        match message:
+            case PreparedLoader():
+                self._begin(message)
+            case FirstBatch():
+                self._after_first_batch(message.seconds)
+            case Progress():
+                result.batches += message.batches
+                result.epochs = message.epochs
+                result.moved = message.moved
+            case PassDone():
+                self._finish()
+            case PassFailed():
+                raise _Stop("failed", self._explained(message.error))
         self._deadline = time.monotonic() + self._patience + result.order.pause
+
+    def _after_first_batch(self, seconds: float) -> None:
+        self._result.first_batch_seconds = seconds
+        self._measure(exact=True, count=1)
+        self._waited_before = inspections.thread_times(self._pid).get(str(self._pid), (0, 0))[1]
+        if self._trial.plan.captures and self._variant is not None and self._variant.run is not None:
+            self._capturing = Capturing(self._trial.folder / self._variant.run, self._result.workers)
+        self._link.send(GoOn())
+
+    def _finish(self) -> NoReturn:
+        notes = self._trial.state.notes
+        self._measure(exact=True)
+        self._result.contended = self._waited_for_cores() > _CONTENDED_SHARE
+        if self._capturing is not None and (problem := self._capturing.finish(self._trial.tick)):
+            notes.append(f"A flamegraph is missing. {problem}")
+        if not self._result.batches:
+            raise _Stop("failed", self._explained("The loader gave no batch."))
+        if self._tried_network and refusals.TRIED_NETWORK not in notes:
+            notes.append(refusals.TRIED_NETWORK)
+        raise _Stop("ok")
 
     def _explained(self, error: str) -> str:
         trial = self._trial
         if not trial.plan.network and (self._tried_network or refusals.needs_network(error)):
             return refusals.NEEDS_NETWORK
-        advice = refusals.advice_for(error, trial.directory) if trial.state["protection"] != "none" else None
+        advice = refusals.advice_for(error, trial.directory) if trial.state.protection != "none" else None
         return "\n".join(filter(None, [error, advice]))
 
     @property
@@ -146,27 +168,29 @@ class _Pass:
     def _patience(self) -> float:
         """Workers that are not forked import everything anew, which is no hang."""
         loader = self._result.loader
-        return self._trial.plan.stall_seconds + _SPAWN_SECONDS * bool(loader["workers"] and not loader["forks"])
+        return self._trial.plan.stall_seconds + _SPAWN_SECONDS * bool(loader and loader.workers and not loader.forks)
 
-    def _begin(self, loader: Message) -> None:
+    def _begin(self, loader: PreparedLoader) -> None:
         self._result.loader = loader
-        if loader["outcomes"] and not any(each["applied"] for each in loader["outcomes"]):
-            raise _Stop("not-applicable", " ".join(each["reason"] for each in loader["outcomes"]))
-        self._wire.send("start", spool=self._record())
+        if loader.fixes and not any(each.applied for each in loader.fixes):
+            raise _Stop("not-applicable", " ".join(each.reason or "" for each in loader.fixes))
+        self._link.send(StartReading(spool=self._record()))
 
     def _record(self) -> str | None:
         if self._variant is None:
             return None
         trial = self._trial
-        name = f"variant-{[each is self._variant for each in trial.state['variants']].index(True)}"
-        command = ["trial", *(f"--{fix}" for fix in self._variant["fixes"] or ["unchanged"])]
+        name = f"variant-{[each is self._variant for each in trial.state.variants].index(True)}"
+        command = ["trial", *(f"--{fix}" for fix in self._variant.fixes or ["unchanged"])]
         node = creation.create_node(
             trial.folder / name, command, mode="run", environment={}, directory="", listed=False
         )
         self._recording = Recording(node, spool_parent=trial.work)
-        self._variant["run"] = name
-        limit = trial.state["limit_bytes"]
-        given = limit if limit < trial.headroom.limit.bytes else None  # otherwise its collector finds the same one
+        self._variant.run = name
+        limit = trial.limit_bytes
+        given = (
+            round(limit) if limit < trial.headroom.limit.bytes else None
+        )  # otherwise its collector finds the same one
         self._recording.start(self._pid, mode="run", memory_limit=given, quiet=True)
         deadline = time.monotonic() + 10
         while not (node / EVENTS_FILE).exists() and time.monotonic() < deadline:
@@ -202,21 +226,23 @@ class _Pass:
     def _show(self) -> None:
         if self._variant is not None:
             samples = self._result.samples
-            self._variant["batches"] = len(self._result.batches)
-            self._variant["series"] = [
-                [count, round(sample.total), round(max(sample.workers, default=0))]
+            self._variant.batches = len(self._result.batches)
+            self._variant.series = [
+                CurvePoint(
+                    batches=count, total=round(sample.total), worker_private=round(max(sample.workers, default=0))
+                )
                 for count, sample in [*samples[: -1 : len(samples) // _MOST_POINTS + 1], samples[-1]]
                 if count
             ]
 
     def _check_life(self) -> None:
-        while message := self._snapshot.wire.receive(0):
-            if message["kind"] == "ended" and message["pid"] == self._pid:
+        while (message := self._snapshot.link.receive(0)) is not None:
+            if isinstance(message, PassExited) and message.pid == self._pid:
                 self._listen(time.monotonic() + _POLL_SECONDS)
-                code = message["code"]
+                code = message.code
                 how = f"was killed: {signal.strsignal(-code)}" if code < 0 else f"exited with code {code}"
                 raise _Stop("failed", f"The process that read the loader {how}.")
-        if self._snapshot.wire.closed:
+        if self._snapshot.link.closed:
             raise LoaderscopeError("The snapshot was killed. Free some memory, and try again.")
         if not self._result.batches and self._tried_network:
             self._retries_until = min(self._retries_until, time.monotonic() + _RETRY_SECONDS)
@@ -261,5 +287,5 @@ class _Pass:
             self._recording.finish(None)
         if identity.start_of(self._snapshot.pid) is not None:
             process_tree.kill_descendants(self._snapshot.pid)
-        self._wire.close()
+        self._link.close()
         work_folder.remove_semaphores(self._trial.work)

@@ -17,15 +17,16 @@ from loaderscope.launcher.recording import Recording
 from loaderscope.linux import identity, process_tree
 from loaderscope.model import marks, words
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.trial_terms import Confinement, Terms
+from loaderscope.model.trial_wire import SnapshotReady, SnapshotRefused, TermsReady
 from loaderscope.store import creation, files, requests
 from loaderscope.store.reader import RunFolder
 from loaderscope.trials import gpus, protection, work_folder
-from loaderscope.trials.child.confinement import Confinement
+from loaderscope.trials.plan import live_job
 from loaderscope.trials.supervisor import refusals
+from loaderscope.trials.supervisor.link import ChildLink
 from loaderscope.trials.supervisor.meter import Meter
 from loaderscope.trials.supervisor.trial import Refused, SupervisedTrial
-from loaderscope.trials.wire import Wire
-from loaderscope.trials.work_folder import Terms
 
 _SNAPSHOT_SECONDS = 150.0
 _REPLAY_SECONDS = 1800.0
@@ -38,7 +39,7 @@ class OutgrewCap(Exception):
 
 
 class Snapshot(NamedTuple):
-    wire: Wire
+    link: ChildLink
     pid: int
 
 
@@ -48,20 +49,21 @@ def snapshot_for(trial: SupervisedTrial) -> Iterator[Snapshot]:
         terms = protection.terms_for(trial.plan, trial.work, trial.headroom.for_shared_memory())
         if trial.plan.route == "snapshot":
             work_folder.set_terms(trial.work, terms._replace(withheld_gpus=glob.glob("/dev/nvidia[0-9]*")))
-            wire = _from_job(trial)
+            link = _from_job(trial)
         else:
-            wire = stack.enter_context(_from_command(trial, terms))
-        wire.send("terms")
-        greeting = wire.receive(_SNAPSHOT_SECONDS) or {"kind": "refused", "why": "The job's snapshot died at once."}
-        if greeting["kind"] == "refused":
-            raise Refused(greeting["why"])
-        pid = greeting["pid"]
-        started = identity.start_of(greeting["pid"])
-        trial.directory = greeting["directory"]
+            link = stack.enter_context(_from_command(trial, terms))
+        stack.callback(link.close)
+        link.send(TermsReady())
+        greeting = link.receive(_SNAPSHOT_SECONDS)
+        if not isinstance(greeting, SnapshotReady):
+            raise Refused(greeting.why if isinstance(greeting, SnapshotRefused) else "The job's snapshot died at once.")
+        pid = greeting.pid
+        started = identity.start_of(greeting.pid)
+        trial.directory = greeting.directory
         try:
-            if greeting["confinement"] is not None:
-                _require_consent(trial, Confinement(*greeting["confinement"]))
-            yield Snapshot(wire, pid)
+            if greeting.confinement is not None:
+                _require_consent(trial, greeting.confinement)
+            yield Snapshot(link, pid)
         finally:
             if identity.start_of(pid) == started:
                 process_tree.kill_descendants(pid)
@@ -76,22 +78,23 @@ def snapshot_for(trial: SupervisedTrial) -> Iterator[Snapshot]:
 
 def _require_consent(trial: SupervisedTrial, confinement: Confinement) -> None:
     """None of the user's code has run in the sandbox yet."""
-    trial.state.update(protection=confinement.protection, open=confinement.open)
+    trial.state.protection = confinement.protection
+    trial.state.open = confinement.open
     if set(confinement.open) - set(trial.plan.agreed):
         raise Refused(f"{protection.warning(confinement.open)} That needs your consent.")
 
 
-def _from_job(trial: SupervisedTrial) -> Wire:
+def _from_job(trial: SupervisedTrial) -> ChildLink:
     """With no trainer to ask, the requester holds the loader and forks by itself."""
-    job = trial.plan.job
+    job = live_job(trial.plan)
     reply = None
-    if job is not None and "trainer" in job:
+    if job is not None and job.trainer is not None:
         trial.announce("Waiting for the job's next batch")
-        node = next(node for node in RunFolder(job["run"]).nodes if node.name == job["node"])
-        ticket = requests.send(node, "snapshot", node.processes[job["trainer"]], loader=job["local"], work=trial.work)
+        node = next(node for node in RunFolder(job.run).nodes if node.name == job.node)
+        ticket = requests.send(node, "snapshot", node.processes[job.trainer], loader=job.local, work=trial.work)
         reply = node.path / requests.REPLIES / f"{ticket}.json"
     deadline = time.monotonic() + _SNAPSHOT_SECONDS
-    while (wire := trial.accept(0.05)) is None:
+    while (link := trial.accept(0.05)) is None:
         if reply is not None and (answer := files.read_object(reply.parent, reply.name)) and "error" in answer:
             reply.unlink(missing_ok=True)
             raise Refused(str(answer["error"]))
@@ -99,15 +102,15 @@ def _from_job(trial: SupervisedTrial) -> Wire:
             raise Refused("The job ended, or ran out of room, before a snapshot was taken.")
         if time.monotonic() > deadline:
             raise Refused("The job's snapshot hangs, as when another thread held a lock at the fork.")
-    return wire
+    return link
 
 
 @contextlib.contextmanager
-def _from_command(trial: SupervisedTrial, terms: Terms) -> Iterator[Wire]:
+def _from_command(trial: SupervisedTrial, terms: Terms) -> Iterator[ChildLink]:
     plan = trial.plan
     work = trial.work
     grant = gpus.grant(trial.headroom.job)
-    trial.state["notes"] += filter(None, [grant.note])
+    trial.state.notes += filter(None, [grant.note])
     terms = terms._replace(has_gpu=grant.visible != "", withheld_gpus=grant.withheld)
     confined = protection.for_command(terms, work, plan.directory)
     _require_consent(trial, confined.confinement)
@@ -130,9 +133,9 @@ def _from_command(trial: SupervisedTrial, terms: Terms) -> Iterator[Wire]:
                 preexec_fn=process_tree.give_way,
             )
         recording.start(script.pid, mode="run", quiet=True)
-        wire = _await_loader(trial, script, grant)
+        link = _await_loader(trial, script, grant)
         recording.finish(None)
-        yield wire
+        yield link
     finally:
         recording.finish(None, patience=1)
         process_tree.kill_descendants(os.getpid())
@@ -157,12 +160,12 @@ def _environment(trial: SupervisedTrial, spool: str, grant: gpus.Grant) -> dict[
     }
 
 
-def _await_loader(trial: SupervisedTrial, script: subprocess.Popen[bytes], grant: gpus.Grant) -> Wire:
+def _await_loader(trial: SupervisedTrial, script: subprocess.Popen[bytes], grant: gpus.Grant) -> ChildLink:
     plan = trial.plan
     meter = Meter(script.pid)
     patience = _REPLAY_SECONDS if plan.seconds is None else max(_LEAST_REPLAY_SECONDS, 20 * plan.seconds)
     deadline = time.monotonic() + patience
-    while (wire := trial.accept(0.05)) is None:
+    while (link := trial.accept(0.05)) is None:
         if script.poll() is not None:
             raise LoaderscopeError(_why_it_ended(trial, script.returncode, grant))
         if time.monotonic() > deadline:
@@ -175,7 +178,7 @@ def _await_loader(trial: SupervisedTrial, script: subprocess.Popen[bytes], grant
                 raise OutgrewCap(f"It passed the cap of {words.size(plan.memory_limit)} before it reached the loader.")
             if limit := trial.headroom.shortage(sample.total):
                 raise OutgrewCap(f"It was stopped before it reached the loader, to stay under {limit}.")
-    return wire
+    return link
 
 
 def _why_it_ended(trial: SupervisedTrial, code: int, grant: gpus.Grant) -> str:
@@ -192,7 +195,7 @@ def _why_it_ended(trial: SupervisedTrial, code: int, grant: gpus.Grant) -> str:
         return f"The command ended without iterating {which}. Check --loader and --rank; `python -I` hides loaders."
     if not plan.network and refusals.needs_network(said):
         return f"{problem} {refusals.NEEDS_NETWORK}"
-    advice = refusals.advice_for(said, plan.directory) if trial.state["protection"] != "none" else None
+    advice = refusals.advice_for(said, plan.directory) if trial.state.protection != "none" else None
     if grant.visible is not None and "cuda" in said.lower():
         advice = "It may not use a GPU that a live job has. Stop that job, or build the loader alone with --factory."
     return f"{problem} {advice or said.rpartition(chr(10))[2]}\n{said}"

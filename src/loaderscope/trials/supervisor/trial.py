@@ -8,13 +8,17 @@ import socket
 import time
 from pathlib import Path
 
+import msgspec
+
 from loaderscope.model.records import FORMAT
+from loaderscope.model.trial_plan import Plan
+from loaderscope.model.trial_state import Remarks, TrialState, VariantState
 from loaderscope.store import files
 from loaderscope.trials import folder as folders
 from loaderscope.trials import remarks
 from loaderscope.trials.headroom import Room
-from loaderscope.trials.plan import Plan
-from loaderscope.trials.wire import Wire, is_readable
+from loaderscope.trials.supervisor.link import ChildLink
+from loaderscope.trials.wire import is_readable
 
 _SAVE_SECONDS = 0.5
 
@@ -35,31 +39,32 @@ class SupervisedTrial:
         self._listener = listener
         self.headroom = Room(plan.job)
         self.directory: str | None = plan.directory
-        self.state: folders.State = {
-            "format": FORMAT,
-            "status": "running",
-            "stage": "Getting the loader",
-            "error": None,
-            "started": time.time(),
-            "route": plan.route,
-            "protection": None,
-            "open": [],
-            "network": plan.network,
-            "loader": plan.loader,
-            "rank": plan.rank,
-            "pause_seconds": plan.baseline().pause,
-            "limit_bytes": plan.memory_limit or plan.job_limit or self.headroom.limit.bytes,
-            "notes": list(plan.notes),
-            "supervisor": folders.myself(),
-            "variants": [folders.blank_variant(fixes) for fixes in [[], *plan.variants]],
-        }
+        self.limit_bytes = plan.memory_limit or plan.job_limit or self.headroom.limit.bytes
+        self.state = TrialState(
+            format=FORMAT,
+            status="running",
+            stage="Getting the loader",
+            error=None,
+            started=time.time(),
+            route=plan.route,
+            protection=None,
+            open=[],
+            network=plan.network,
+            loader=plan.loader,
+            rank=plan.rank,
+            pause_seconds=plan.baseline().pause,
+            limit_bytes=self.limit_bytes,
+            notes=list(plan.notes),
+            supervisor=folders.myself(),
+            variants=[VariantState(fixes=fixes) for fixes in [[], *plan.variants]],
+        )
         self._guard = os.getppid()
         self._saved_at = 0.0
-        self._kept: list[folders.State] = []
+        self._kept: list[Remarks] = []
         self._wanted = (b"", time.monotonic())
 
     def announce(self, stage: str) -> None:
-        self.state["stage"] = stage
+        self.state.stage = stage
         self.save()
 
     def save(self) -> None:
@@ -69,7 +74,7 @@ class SupervisedTrial:
         if texts != self._kept and (self._kept or stored != self.state):
             remarks.keep(self.folder, texts)
             self._kept = texts
-        files.write_object(self.folder / folders.STATE, stored)
+        files.write_object(self.folder / folders.STATE, msgspec.to_builtins(stored))
 
     def tick(self) -> None:
         """Every loop that waits calls this."""
@@ -80,13 +85,13 @@ class SupervisedTrial:
                 raise Cancelled
 
     def _is_wanted(self) -> bool:
-        if (alive := folders.lives(self.plan.requester)) is not None:
+        if self.plan.requester is not None and (alive := folders.lives(self.plan.requester)) is not None:
             return alive
         with contextlib.suppress(OSError), files.open_inside(self.folder, folders.WANTED) as file:
             if (sign := file.read(256)) != self._wanted[0]:
                 self._wanted = (sign, time.monotonic())
         return time.monotonic() < self._wanted[1] + folders.SILENT_SECONDS
 
-    def accept(self, seconds: float) -> Wire | None:
+    def accept(self, seconds: float) -> ChildLink | None:
         self.tick()
-        return Wire(self._listener.accept()[0]) if is_readable(self._listener.fileno(), seconds) else None
+        return ChildLink(self._listener.accept()[0]) if is_readable(self._listener.fileno(), seconds) else None
