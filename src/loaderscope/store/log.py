@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import faulthandler
 import os
 import sys
 import time
@@ -19,27 +18,28 @@ from loaderscope.store import files, quotations
 _FOLDER = "logs"
 _MOST_BYTES = 256 * 1024
 
-_descriptor: int | None = None
+_place: tuple[Path, str] | None = None
 
 
 def start(folder: Path, program: Program) -> None:
-    """Crashes and uncaught errors are logged from now on. Where nothing can be written, the process goes on."""
-    global _descriptor
+    """Uncaught errors are logged from now on. Where nothing can be written, the process goes on."""
+    global _place
     name = program.name.lower().replace("_", "-")
     with contextlib.suppress(OSError):
         (folder / _FOLDER).mkdir(mode=0o700, exist_ok=True)
-        _descriptor = files.append_inside(folder, _FOLDER, f"{name}.{os.uname().nodename}.log")
-        faulthandler.enable(_descriptor)
+        _place = (folder, f"{_FOLDER}/{name}.{os.uname().nodename}.log")
     sys.excepthook = lambda kind, error, trace: failure("ended by an error", error)
     note(f"started: loaderscope {__version__}, Python {sys.version.split()[0]}, Linux {os.uname().release}")
 
 
 def note(text: str) -> None:
     """Only for our own words, and for text that the run stores anyway."""
-    with contextlib.suppress(OSError):
-        if _descriptor is not None and os.fstat(_descriptor).st_size < _MOST_BYTES:
-            line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} [{os.getpid()}] {text}\n"
-            os.write(_descriptor, line.encode(errors="replace"))
+    if _place is None:
+        return
+    # Never held open: that would keep the file system from being unmounted or made read-only.
+    with contextlib.suppress(OSError), open(files.append_inside(*_place), "ab") as file:
+        if file.tell() < _MOST_BYTES:
+            file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} [{os.getpid()}] {text}\n".encode(errors="replace"))
 
 
 def failure(what: str, error: BaseException) -> None:
