@@ -16,7 +16,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
-import loaderscope
 from loaderscope.census import inspection
 from loaderscope.fixes.loaders import inner_loader
 from loaderscope.fixes.snippets import Names
@@ -121,7 +120,7 @@ def _settle(loader: object, work: str, cut_off: Callable[[], None]) -> Confineme
     process_tree.give_way()
     process_tree.adopt_orphans()
     # Spawned workers need this package, which the job's environment may lack.
-    if (home := str(Path(loaderscope.__file__).parent.parent)) not in sys.path:
+    if (home := str(Path(__file__).parents[__name__.count(".")])) not in sys.path:
         sys.path.append(home)
     if terms.route != "snapshot":
         cut_off()

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import loaderscope
+from loaderscope.hook import SITE_FOLDER
 from loaderscope.launcher.recording import Recording
 from loaderscope.linux import identity, process_tree
 from loaderscope.model import marks, words
@@ -31,7 +31,6 @@ from loaderscope.trials.supervisor.trial import Refused, SupervisedTrial
 _SNAPSHOT_SECONDS = 150.0
 _REPLAY_SECONDS = 1800.0
 _LEAST_REPLAY_SECONDS = 120.0
-_PACKAGE = Path(loaderscope.__file__).parent
 
 
 class OutgrewCap(Exception):
@@ -144,7 +143,7 @@ def _from_command(trial: SupervisedTrial, terms: Terms) -> Iterator[ChildLink]:
 def _environment(trial: SupervisedTrial, spool: str, grant: gpus.Grant) -> dict[str, str]:
     plan = trial.plan
     environment = {name: value for name, value in os.environ.items() if name != marks.OURS_VARIABLE} | plan.variables
-    search = [str(_PACKAGE / "hook" / "site"), environment.get("PYTHONPATH")]
+    search = [SITE_FOLDER, environment.get("PYTHONPATH")]
     if plan.programs:
         environment["PATH"] = os.pathsep.join([plan.programs, environment.get("PATH", os.defpath)])
     if grant.visible is not None:
