@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import loaderscope
+from loaderscope.collector import processes
 from loaderscope.collector.loop import Collector
 from loaderscope.collector.offsets import Offsets
 from loaderscope.collector.recorder import Recorder
@@ -18,7 +19,7 @@ from loaderscope.diagnosis import rules
 from loaderscope.diagnosis.evidence import Judgement
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.launcher import keeper
-from loaderscope.linux import limits, procfs, shared_memory
+from loaderscope.linux import limits, memory_maps, procfs, shared_memory
 from loaderscope.model import records
 from loaderscope.model.events import CollectorEvent, EndEvent, EpochEvent, FindingsEvent
 from loaderscope.model.records import NodeRow
@@ -60,8 +61,8 @@ def collect(tmp_path, before=lambda spool, node: None):
 @pytest.mark.parametrize(
     ("owner", "name", "gap", "lost", "kept"),
     [
-        (procfs, "counters", "processes", "summed_rss", "limit"),
-        (procfs, "detail", "processes", None, "summed_rss"),
+        (processes, "counters_of", "processes", "summed_rss", "limit"),
+        (memory_maps, "detail", "processes", None, "summed_rss"),
         (procfs, "children", "processes", None, "total"),
         (limits.Allowance, "_cgroups", "total", "limit", "total"),
         (shared_memory, "segments", "total", "total", "summed_rss"),

@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 import loaderscope
-from loaderscope.linux import portable, procfs, shared_memory
+from loaderscope.linux import memory_maps, shared_memory
+from loaderscope.linux.counters import Gone, counters_of
 from loaderscope.model.words import MIB
 
 from support.jobs import Job
@@ -59,12 +60,12 @@ def test_private_memory_and_the_total_agree_with_proc(tmp_path):
 
 
 def test_a_written_shared_mapping_is_not_private():
-    before = procfs.detail(os.getpid()).private
+    before = memory_maps.detail(os.getpid()).private
     with mmap.mmap(-1, 64 * MIB) as shared:
         for page in range(0, len(shared), 4096):
             shared[page] = 1
-        assert procfs.detail(os.getpid()).private - before < 16 * MIB
-        segments = shared_memory.segments({os.getpid(): procfs.counters(os.getpid()).mapped_shared}, "none")
+        assert memory_maps.detail(os.getpid()).private - before < 16 * MIB
+        segments = shared_memory.segments({os.getpid(): counters_of(os.getpid()).mapped_shared}, "none")
     assert 64 * MIB in [segment.size for segment in segments]
 
 
@@ -80,15 +81,14 @@ def test_a_segment_counts_once_although_nobody_maps_it():
 def test_psutil_and_proc_tell_the_same_and_both_see_an_exit():
     with subprocess.Popen([sys.executable, "-c", "print(); input(); exit(5)"], stdin=-1, stdout=-1) as child:
         child.stdout.readline()
-        ours, theirs = procfs.counters(child.pid), portable.counters(child.pid)
-        assert (ours.parent, ours.threads, ours.descriptors) == (theirs.parent, theirs.threads, theirs.descriptors)
-        assert ours.rss == pytest.approx(theirs.rss, rel=0.2)
-        assert theirs.anonymous != theirs.anonymous, "what psutil cannot read is a gap"
+        ours = counters_of(child.pid)
+        theirs = psutil.Process(child.pid)
+        assert (ours.parent, ours.threads, ours.descriptors) == (theirs.ppid(), theirs.num_threads(), theirs.num_fds())
+        assert ours.rss == pytest.approx(theirs.memory_info().rss, rel=0.2)
         child.stdin.write(b"\n")
         child.stdin.flush()
         os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
-        with pytest.raises(procfs.Gone) as gone:
-            procfs.counters(child.pid)
+        with pytest.raises(Gone) as gone:
+            counters_of(child.pid)
         assert gone.value.code == 5
-        with pytest.raises(procfs.Gone):
-            portable.counters(child.pid)
+        assert theirs.status() == psutil.STATUS_ZOMBIE

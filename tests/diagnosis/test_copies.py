@@ -2,7 +2,7 @@
 
 import pytest
 
-from loaderscope.linux import procfs
+from loaderscope.linux import memory_maps
 from loaderscope.model import records
 from loaderscope.model.words import MIB
 from loaderscope.store import requests
@@ -81,11 +81,11 @@ def test_a_census_of_ten_million_items_copies_next_to_nothing(tmp_path):
         job.wait_for(lambda: job.stdout)
         worker, node = job.workers()[0], job.run.nodes[0]
         job.wait_for(lambda: (node.read(records.PROCESS)["fetched"] == 12).sum() >= 4, "the workers to be idle")
-        before = procfs.detail(worker.pid).private
+        before = memory_maps.detail(worker.pid).private
         for process in (worker, node.processes[0], worker):
             found = requests.ask(node, "census", process, timeout=100)
             assert process.role == "trainer" or found["holders"][0]["length"] == 10**7
-        copied = procfs.detail(worker.pid).private - before
+        copied = memory_maps.detail(worker.pid).private - before
         print(f"the censuses copied {copied / MIB:.1f} MiB")
         assert copied < 5 * MIB
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from loaderscope.captures import header, layout
+from loaderscope.linux import open_files, priority
 from loaderscope.model import words
 from loaderscope.model.entries import Program
 from loaderscope.model.events import NodeInfo
@@ -23,12 +24,11 @@ _PIECE = 4 * words.MIB
 
 def main(described: str) -> None:
     signal.alarm(layout.SUMMARY_PATIENCE)
-    with contextlib.suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, this goes before the job
+    priority.go_first_when_memory_runs_out()
     settings = json.loads(described)
     log.start(Path(settings["folder"]), Program.CAPTURE_SAVER)
     folder = Path(settings["folder"])
-    (capture, cells) = settings["descriptors"]
+    capture, cells = settings["descriptors"]
     summary: dict[str, Any]
     command = None
     try:
@@ -36,7 +36,7 @@ def main(described: str) -> None:
 
         from loaderscope.captures.summarise import summarise
 
-        reader = FileReader(f"/proc/self/fd/{capture}")
+        reader = FileReader(open_files.link_to(capture))
         command = reader.metadata.command_line
         sources = files.parse_object(os.pread(cells, files.MOST_JSON_BYTES, 0)) or {}
         summary = summarise(reader, sources, settings["directory"])

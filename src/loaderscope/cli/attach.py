@@ -14,7 +14,7 @@ import typer
 from loaderscope.collector.recorder import disk_cap
 from loaderscope.launcher import target
 from loaderscope.launcher.recording import Recording
-from loaderscope.linux import identity, procfs, traits
+from loaderscope.linux import identity, procfs
 from loaderscope.linux.stderr import say
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.events import EndEvent
@@ -57,14 +57,14 @@ def command(
 def _create_node(root: int, out: str | None) -> Path:
     from loaderscope.launcher import jobs
 
-    job_command = traits.command(root)
+    job_command = procfs.command(root)
     environment = procfs.environment(root)
     return creation.create_node(
         out,
         job_command,
         mode="attach",
         environment=environment,
-        directory=traits.link(root, "cwd") or "/",
+        directory=procfs.link(root, "cwd") or "/",
         job=jobs.job_name(job_command, environment, joins=out is not None),
     )
 

@@ -15,7 +15,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from loaderscope.collector import pyspy
-from loaderscope.linux import limits, procfs
+from loaderscope.linux import limits, memory_maps, procfs
+from loaderscope.linux.counters import counters_of
 from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.words import GIB
@@ -66,15 +67,11 @@ def torch_version() -> Result:
 
 def proc_detail() -> Result:
     if not procfs.available():
-        return Result("missing", "There is no /proc, so only RSS is known, and no total.", "Run the job on Linux.")
+        return Result("missing", "There is no /proc, so nothing can be recorded.", "Run the job on Linux.")
     with _idle_python() as pid:
-        has_detail = procfs.detail(pid) is not None
-        has_reads = math.isfinite(procfs.counters(pid).all_read)
-        try:
-            with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
-                has_pages = len(pagemap.read(8)) == 8
-        except OSError:
-            has_pages = False
+        has_detail = memory_maps.detail(pid) is not None
+        has_reads = math.isfinite(counters_of(pid).all_read)
+        has_pages = bool(memory_maps.page_entries(pid, [0]))
     features = {
         "private memory (smaps)": has_detail,
         "proof of copy-on-write (pagemap)": has_pages,
@@ -124,7 +121,7 @@ def nvml() -> Result:
 
 def ptrace() -> Result:
     program = pyspy.program()
-    scope = procfs.read("/proc/sys/kernel/yama/ptrace_scope").decode().strip()
+    scope = procfs.kernel_setting("kernel.yama.ptrace_scope")
     allow = f"An administrator can set kernel.yama.ptrace_scope to 0; it is {scope}. " if scope not in ("", "0") else ""
     allow += "In Docker add --cap-add SYS_PTRACE. Jobs started with `loaderscope run` need none of this."
     if program is None:

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from loaderscope.captures import layout
 from loaderscope.collector.processes import Tracked
-from loaderscope.linux import procfs, programs
+from loaderscope.linux import memory_maps, open_files, programs
+from loaderscope.linux.counters import Gone, counters_of
 from loaderscope.linux.programs import own_environment
 from loaderscope.model import spool, words
 from loaderscope.model.actions import Allocators
@@ -54,7 +55,7 @@ class Capturing:
             self.fetched_before = self.process.fetched
 
     def _open(self, number: int) -> int:
-        path = f"/proc/{self.process.pid}/fd/{number}"
+        path = open_files.link_to(number, self.process.pid)
         if self.name not in os.readlink(path):
             raise FileNotFoundError(path)
         return os.open(path, os.O_RDWR | os.O_NONBLOCK)
@@ -73,10 +74,10 @@ class Capturing:
         started = time.monotonic()
         spent = time.thread_time()
         # Mapping by mapping, since the kernel's sum would count the capture's own file as growth.
-        mappings = procfs.mappings(self.process.pid) if self.process.role == "worker" else []
+        mappings = memory_maps.mappings(self.process.pid) if self.process.role == "worker" else []
         try:
-            counters = procfs.counters(self.process.pid)
-        except procfs.Gone:
+            counters = counters_of(self.process.pid)
+        except Gone:
             return
         self._due = started + max(self._pause, (time.thread_time() - spent) / _MEASURING_SHARE)
         if self.began is not None and words.known(counters.anonymous):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from loaderscope.collector.budget import Budget
 from loaderscope.diagnosis.evidence import PROVING_MOVES, MovedFile
-from loaderscope.linux import procfs
+from loaderscope.linux import open_files, procfs
 
 _MOST_SECONDS = 8.0
 _MOST_CPU_SECONDS = 0.4
@@ -93,12 +93,12 @@ class CloseLook(threading.Thread):
 
     def _glance(self) -> _Glance:
         before = _calls(self._trainer)
-        places = [procfs.position(self._trainer, file.descriptor) for file in self._files]
+        places = [open_files.position(self._trainer, file.descriptor) for file in self._files]
         offsets = [place[0] if place else None for place in places]
         after = _calls(self._trainer)
         return _Glance(before, offsets, after, worker_reads=sum(_calls(pid).reads for pid in self._workers))
 
 
 def _calls(pid: int) -> _Calls:
-    fields = procfs.read(f"/proc/{pid}/io").split()
-    return _Calls(reads=int(fields[5]), writes=int(fields[7])) if len(fields) > 7 else _Calls(0, 0)
+    traffic = procfs.traffic(pid)
+    return _Calls(reads=traffic.read_calls, writes=traffic.write_calls)

@@ -8,7 +8,7 @@ import stat
 from loaderscope.collector import movers
 from loaderscope.collector.budget import Budget
 from loaderscope.diagnosis.evidence import PROVING_MOVES, Loader, MovedFile
-from loaderscope.linux import procfs, shared_memory
+from loaderscope.linux import open_files, shared_memory
 
 _MOST_FILES = 32
 _MOST_LOOKS = 240
@@ -35,12 +35,12 @@ class Offsets:
         self._looks += 1
         unproven = []
         for descriptor, path in self._files.items():
-            place = procfs.position(loader.trainer.pid, descriptor)
+            place = open_files.position(loader.trainer.pid, descriptor)
             if place is not None:
-                moved = self._offsets.get(descriptor, place[0]) != place[0]
-                self._offsets[descriptor] = place[0]
+                moved = self._offsets.get(descriptor, place.offset) != place.offset
+                self._offsets[descriptor] = place.offset
                 if moved and fetched != self._fetched and self._still_shared(workers[0].pid, descriptor, path):
-                    is_writable = place[1] & os.O_ACCMODE != os.O_RDONLY
+                    is_writable = place.flags & os.O_ACCMODE != os.O_RDONLY
                     file = loader.moved_files.setdefault(descriptor, MovedFile(descriptor, path, is_writable))
                     file.moves += 1
                     if file.by_workers < PROVING_MOVES:
@@ -60,24 +60,24 @@ class Offsets:
 
     def _inherited(self, worker: int) -> dict[int, str]:
         trainer = self._loader.trainer.pid
-        theirs = procfs.open_paths(worker)
+        theirs = open_files.paths(worker)
         census = self._loader.census
         named = census.files | census.numbers if census else {}
         found = {}
-        for descriptor, path in procfs.open_paths(trainer).items():
+        for descriptor, path in open_files.paths(trainer).items():
             if theirs.get(descriptor) == path and path.startswith("/") and not path.startswith(("/proc", "/sys")):
-                status = procfs.descriptor_status(trainer, descriptor)
-                place = procfs.position(trainer, descriptor)
+                status = open_files.status(trainer, descriptor)
+                place = open_files.position(trainer, descriptor)
                 if status and place and stat.S_ISREG(status.st_mode) and descriptor > 2:
-                    is_read = place[1] & os.O_ACCMODE == os.O_RDONLY and not shared_memory.is_shared_memory(path)
-                    if is_read or (descriptor in named and place[1] & os.O_ACCMODE != os.O_WRONLY):
+                    is_read = place.flags & os.O_ACCMODE == os.O_RDONLY and not shared_memory.is_shared_memory(path)
+                    if is_read or (descriptor in named and place.flags & os.O_ACCMODE != os.O_WRONLY):
                         found[descriptor] = path
         return dict(sorted(found.items(), key=lambda item: item[0] not in named)[:_MOST_FILES])
 
     def _still_shared(self, worker: int, descriptor: int, path: str) -> bool:
         """Not when the worker has opened the file for itself."""
         trainer = self._loader.trainer.pid
-        copies = [list(procfs.open_paths(pid).values()).count(path) for pid in (worker, trainer)]
+        copies = [list(open_files.paths(pid).values()).count(path) for pid in (worker, trainer)]
         # An offset that moves between these reads differs, so a few tries are allowed.
-        tries = (procfs.position(worker, descriptor) == procfs.position(trainer, descriptor) for _ in range(50))
+        tries = (open_files.position(worker, descriptor) == open_files.position(trainer, descriptor) for _ in range(50))
         return copies[0] <= copies[1] and any(tries)

@@ -29,7 +29,7 @@ class WorkerGroup:
     local: int
     method: str | None
     workers: list[Tracked] = field(default_factory=list)
-    semaphores: set[bytes] = field(default_factory=set)
+    semaphores: set[int] = field(default_factory=set)
 
 
 class Outside:

@@ -10,7 +10,7 @@ from loaderscope.collector.handlers.stacks import stack_of
 from loaderscope.collector.offsets import Offsets
 from loaderscope.collector.processes import Tracked
 from loaderscope.diagnosis.evidence import Loader, Probe, ProbeName, Result, Vitals
-from loaderscope.linux import inspections
+from loaderscope.linux import inspections, procfs
 from loaderscope.model import actions, probes
 from loaderscope.model.actions import Failure, Reply, Request
 from loaderscope.model.records import GAP
@@ -117,10 +117,10 @@ class Probes:
 
     def _threads(self, process: Tracked) -> Task[Result[probes.ThreadLoads] | None]:
         began = self._now()
-        before = inspections.thread_times(process.pid)
+        before = procfs.thread_times(process.pid)
         while self._now() < began + 1 and not self._dispatcher.closing:
             yield
-        after = inspections.thread_times(process.pid)
+        after = procfs.thread_times(process.pid)
         seconds = self._now() - began
         spent = [
             probes.ThreadLoad(*((now - then) / seconds for now, then in zip(after[task], before[task], strict=True)))

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from loaderscope.collector.budget import Budget
 from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis.evidence import Member, Vitals
-from loaderscope.linux import identity, procfs
-from loaderscope.linux.procfs import Counters, Detail, Gone
+from loaderscope.linux import identity, memory_maps, open_files, procfs
+from loaderscope.linux.counters import Counters, Gone, counters_of, open_pidfd, reaped_exit_code
+from loaderscope.linux.memory_maps import Detail
 from loaderscope.model import marks, records
 from loaderscope.model.records import GAP, ProcessRow
 from loaderscope.model.spool import Listening
@@ -75,7 +76,7 @@ class Processes:
     def _follow(self, process: Tracked) -> None:
         self.live[process.pid] = process
         if len(self.live) < _MOST_PIDFDS:
-            process.pidfd = procfs.open_pidfd(process.pid)
+            process.pidfd = open_pidfd(process.pid)
         self._changed_at = self._recorder.now()
 
     def restore(self, info: ProcessInfo) -> Tracked:
@@ -117,14 +118,14 @@ class Processes:
                         self._adopt(pid, parents)
 
     def _adopt(self, pid: int, parents: list[int]) -> None:
-        if procfs.read(f"/proc/{pid}/comm").strip() == marks.SNAPSHOT_NAME:
+        if procfs.name(pid) == marks.SNAPSHOT_NAME:
             self.snapshots.add(pid)  # seen before its message came
             return
         if marks.OURS_VARIABLE in procfs.environment(pid).keys() - procfs.environment(self.root.pid).keys():
             self._not_in_job.add(pid)
             return
         with contextlib.suppress(Gone):
-            procfs.counters(pid)
+            counters_of(pid)
             self.get(pid, self._recorder.now(), fresh=True)
             parents.append(pid)
 
@@ -152,11 +153,11 @@ class Processes:
         return sorted(due, key=lambda p: (p.detail_at - now) * (8 if p.detail and p.detail.private >= large else 1))
 
     def _read_detail(self, process: Tracked) -> None:
-        detail = procfs.detail(process.pid)
+        detail = memory_maps.detail(process.pid)
         if detail is not None:
             process.detail = detail
             process.detail_at = self._recorder.now()
-        elif not process.detail and not os.access(f"/proc/{process.pid}/fd", os.R_OK) and self.count(process):
+        elif not process.detail and not os.access(procfs.path(process.pid, "fd"), os.R_OK) and self.count(process):
             self._recorder.gap("memory detail", "The kernel does not let this user read a process's smaps.")
 
     def count(self, process: Tracked) -> bool:
@@ -178,14 +179,14 @@ class Processes:
         if process.ended is not None:
             return False
         try:
-            counters = procfs.counters(process.pid)
+            counters = counters_of(process.pid)
             if before is not None and counters.start != before.start:
                 raise Gone
         except Gone as gone:
             self._end(process, gone.code, now)
             return False
         if before is None or counters.descriptors > process.descriptor_limit / 4:  # the job may have raised it
-            process.descriptor_limit = procfs.descriptor_limit(process.pid)
+            process.descriptor_limit = open_files.limit(process.pid)
         if before is not None:
             if now - process.counted_at < 0.2:
                 return True  # too soon to tell its use of the CPU
@@ -196,7 +197,7 @@ class Processes:
 
     def _end(self, process: Tracked, code: int | None, now: float) -> None:
         if process.pidfd is not None:
-            code = procfs.reaped_exit_code(process.pidfd) if code is None else code
+            code = reaped_exit_code(process.pidfd) if code is None else code
             os.close(process.pidfd)
         process.pidfd = None
         process.ended = now
@@ -243,7 +244,7 @@ class Processes:
         """While a snapshot of the trainer lives, it takes a share of the job's PSS."""
         for pid in list(self.snapshots):
             try:
-                procfs.counters(pid)
+                counters_of(pid)
             except Gone:
                 self.snapshots.discard(pid)
                 self._changed_at = self._recorder.now()

@@ -12,7 +12,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from loaderscope.census.inspection import is_user_file
-from loaderscope.linux import memory_file, procfs
+from loaderscope.linux import memory_file, open_files, procfs
 from loaderscope.model import words
 from loaderscope.model.probes import Frame
 from loaderscope.store import quotations
@@ -88,7 +88,7 @@ def _output_of(command: list[str], dispatcher: Dispatcher, deadline: float) -> T
         try:
             while reader.poll() is None and in_time():
                 yield
-            dump = procfs.read(f"/proc/self/fd/{output.fileno()}").decode(errors="replace")
+            dump = procfs.read(open_files.link_to(output.fileno())).decode(errors="replace")
             return None if reader.poll() is None else dump
         finally:
             _running.discard(reader)

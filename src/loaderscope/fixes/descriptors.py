@@ -9,6 +9,8 @@ import stat
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from loaderscope.linux.open_files import link_to, paths
+
 _NOT_DATA = ("/proc/", "/sys/", "/memfd:loaderscope")
 _KEPT_FLAGS = os.O_ACCMODE | os.O_NONBLOCK | os.O_DIRECT
 
@@ -19,19 +21,13 @@ class Position(NamedTuple):
     offset: int
 
 
-def _listing() -> Iterator[tuple[int, str]]:
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        with contextlib.suppress(OSError):  # closed since the listing, as the listing's own is
-            yield descriptor, os.readlink(f"/proc/self/fd/{descriptor}")
-
-
 def open_paths() -> set[str]:
-    return {path for _, path in _listing()}
+    return set(paths().values())
 
 
 def open_files(writable: Collection[str] = ()) -> Iterator[tuple[int, str]]:
     """Each descriptor of a regular file that is open for reading only, or whose path is among `writable`."""
-    for descriptor, path in _listing():
+    for descriptor, path in paths().items():
         with contextlib.suppress(OSError):
             is_data = descriptor > 2 and stat.S_ISREG(os.fstat(descriptor).st_mode) and not path.startswith(_NOT_DATA)
             if is_data and (is_read_only(descriptor) or path in writable):
@@ -55,7 +51,7 @@ def unshare(positions: Mapping[int, Position]) -> list[str]:
     """Open each file again under the same number. Returns the paths that could not be opened."""
     failed = []
     for descriptor, position in positions.items():
-        link = f"/proc/self/fd/{descriptor}"  # also reaches a file that was deleted or renamed
+        link = link_to(descriptor)
         try:
             if os.fstat(descriptor).st_ino != position.inode:
                 continue

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from loaderscope.fixes.references import References
+from loaderscope.linux import memory_maps
 from loaderscope.model.errors import LoaderscopeError
 
 TYPES = ("Environment", "Transaction", "_Database")
@@ -143,15 +144,13 @@ def is_open(handle: Any) -> bool:
 def _detach_reader_table(environment: Any) -> None:
     """Make this process's mapping of the lock file private. Closing would otherwise free the parent's reader slots."""
     lock_file = _lock_file(environment.path(), environment.flags()["subdir"])
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
-        spans = [line.split()[0] for line in maps if line.rstrip("\n").endswith(f" {lock_file}")]
+    spans = [span for span in memory_maps.spans() if span.path == str(lock_file)]
     remap = ctypes.CDLL(None, use_errno=True).mmap
     remap.restype = ctypes.c_void_p
     remap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
     for span in spans:
-        start, end = (int(address, 16) for address in span.split("-"))
-        table = ctypes.string_at(start, end - start)
+        table = ctypes.string_at(span.start, span.length)
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
-        if remap(start, end - start, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0) != start:
+        if remap(span.start, span.length, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0) != span.start:
             raise OSError(ctypes.get_errno(), f"could not detach from {lock_file}")
-        ctypes.memmove(start, table, len(table))
+        ctypes.memmove(span.start, table, len(table))

@@ -21,9 +21,10 @@ from typing import ParamSpec
 
 from loaderscope.hook import channel, garbage, guard, tracebacks
 from loaderscope.hook.descriptors import OwnFile
+from loaderscope.linux import procfs
 from loaderscope.linux.interruptions import suppress, wait_before_forks
-from loaderscope.linux.unpatched import open, posix, time
-from loaderscope.model import spool
+from loaderscope.linux.unpatched import posix, time
+from loaderscope.model import spool, words
 from loaderscope.model.actions import Failure, Request, RequestLine
 from loaderscope.model.entries import Action
 from loaderscope.model.errors import LoaderscopeError
@@ -70,14 +71,9 @@ def start(*, worker: int | None = None, trainer: int | None = None, loader: int 
 
 def _starting_figures() -> tuple[int | None, int | None]:
     """Anonymous memory and bytes read. A worker can grow a lot before the collector first sees it."""
-    anonymous = read = None
-    with suppress(FileNotFoundError, PermissionError):
-        with open("/proc/self/statm", "rb") as file:
-            _, resident, shared, *_ = map(int, file.read().split())
-        anonymous = (resident - shared) * posix.sysconf("SC_PAGE_SIZE")
-        with open("/proc/self/io", "rb") as file:
-            read = int(file.read().split()[1])
-    return anonymous, read
+    status = procfs.status(None)
+    anonymous = words.known(status.anonymous) if status else None
+    return anonymous, words.known(procfs.traffic(None).all_read)
 
 
 def stop() -> None:

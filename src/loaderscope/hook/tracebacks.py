@@ -9,7 +9,7 @@ import sys
 
 from loaderscope.hook import channel
 from loaderscope.hook.descriptors import OwnFile
-from loaderscope.linux.unpatched import open
+from loaderscope.linux import procfs
 from loaderscope.model import spool
 
 _file: OwnFile | None = None
@@ -56,10 +56,9 @@ def _take_over_from_jupyter() -> None:
 
 
 def _free_signal() -> int | None:
-    try:
-        with open("/proc/self/status", "rb") as file:
-            masks = [int(line.split()[1], 16) for line in file if line.startswith((b"SigCgt", b"SigIgn"))]
-    except FileNotFoundError:
+    status = procfs.status(None)
+    if status is None:
         return None
+    taken = status.caught | status.ignored
     candidates = range(signal.SIGRTMAX - 5, signal.SIGRTMAX - 12, -1)
-    return next((number for number in candidates if not any(mask >> (number - 1) & 1 for mask in masks)), None)
+    return next((number for number in candidates if not procfs.has_signal(taken, number)), None)

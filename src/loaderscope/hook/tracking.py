@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from types import ModuleType
 
 from loaderscope.hook import helper, trainer
+from loaderscope.linux import open_files
 from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError
 
@@ -33,7 +34,7 @@ def tracking(descriptor: int, *, native: bool, python_allocators: bool) -> Itera
         _refuse_if_profiled()
         memray.set_log_level(logging.CRITICAL)  # its warnings would land in the job's standard error
         # The aggregated format would be empty after a kill. The full one is readable up to its last record.
-        destination = memray.FileDestination(f"/proc/self/fd/{descriptor}", overwrite=True, compress_on_exit=False)
+        destination = memray.FileDestination(open_files.link_to(descriptor), overwrite=True, compress_on_exit=False)
         _tracker = memray.Tracker(
             destination=destination,
             native_traces=native,

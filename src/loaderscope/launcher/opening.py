@@ -9,6 +9,7 @@ from pathlib import Path
 
 from loaderscope.launcher import jobs
 from loaderscope.launcher.recording import Recording
+from loaderscope.linux import procfs
 from loaderscope.linux.stderr import say
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import creation, home
@@ -19,6 +20,8 @@ NO_SPOOL = "/proc/loaderscope-unwatched"
 
 def open_recording(out: str | os.PathLike[str] | None, command: Sequence[str], *, mode: str) -> Recording:
     """In `out`, or else where runs go by default. It says so if that is not quite what was asked."""
+    if not procfs.available():
+        raise LoaderscopeError("Recording needs Linux's /proc.")
     remark = None
     try:
         node = _create_node(out, command, mode)

@@ -11,12 +11,12 @@ import time
 from types import FrameType
 
 from loaderscope.hook.site._loaderscope_signals import RECEIPTS, RELAYED
+from loaderscope.linux import procfs
 
 _WITNESS_PATIENCE = 0.25
 _SAME_KILL_SECONDS = 0.5
 """A signal that the job got by itself so shortly before us came from the same command."""
 _BUSY_PATIENCE = 2.0
-_ARGUMENTS_FIELD = 45
 
 
 class Relay:
@@ -117,25 +117,21 @@ class Relay:
 def _await_delivery(pid: int, number: int) -> None:
     """A job that has yet to get a core has sent no receipt."""
     deadline = time.monotonic() + _BUSY_PATIENCE
-    while _pending_signals(pid) >> (number - 1) & 1 and time.monotonic() < deadline:
+    while procfs.has_signal(_pending_signals(pid), number) and time.monotonic() < deadline:
         time.sleep(0.05)
 
 
 def _pending_signals(pid: int) -> int:
-    try:
-        with open(f"/proc/{pid}/status", "rb") as status:
-            return next((int(line.split()[1], 16) for line in status if line.startswith(b"ShdPnd")), 0)
-    except OSError:
-        return 0
+    status = procfs.status(pid)
+    return status.pending if status else 0
 
 
 def drop_arguments() -> None:
     """Take the job's command out of our own command line, so that `pkill -f train.py` finds only the job."""
-    with contextlib.suppress(OSError), open("/proc/self/stat", "rb") as stat:
-        start, end = map(int, stat.read().rpartition(b")")[2].split()[_ARGUMENTS_FIELD : _ARGUMENTS_FIELD + 2])
-        with open("/proc/self/mem", "r+b", buffering=0) as memory:
-            memory.seek(start)
-            memory.write(b"loaderscope\0run"[: end - start - 1].ljust(end - start, b"\0"))
+    if (stat := procfs.stat(None)) and (room := len(stat.arguments)):
+        with contextlib.suppress(OSError), open(procfs.path(None, "mem"), "r+b", buffering=0) as memory:
+            memory.seek(stat.arguments.start)
+            memory.write(b"loaderscope\0run"[: room - 1].ljust(room, b"\0"))
 
 
 def exit_like(code: int) -> int:

@@ -8,14 +8,11 @@ import mmap
 import os
 import re
 import stat
-import struct
 from collections.abc import Sequence
 from typing import Any
 
-from loaderscope.linux import procfs, shared_memory
+from loaderscope.linux import memory_maps, open_files, procfs, shared_memory
 
-_PRESENT = 1 << 63
-_EXCLUSIVE = 1 << 56
 _NOT_DATA = re.compile(r"\.so(\.|$)|\.pyc$|^/(proc|sys|dev)/|^[^/]")
 _MOST_FILES = 16
 _CACHE_WINDOWS = 64
@@ -25,30 +22,25 @@ _WINDOW_PAGES = 256
 def copied_shares(pid: int, holders: Sequence[dict[str, Any]]) -> dict[str, float]:
     """For each container, the share of its sampled pages that this process alone maps."""
     shares = {}
-    try:
-        with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
-            for holder in holders:
-                offsets = [address // procfs.PAGE * 8 for address in holder["addresses"]]
-                entries = [struct.unpack("Q", os.pread(pagemap.fileno(), 8, offset))[0] for offset in offsets]
-                if any(entry & _PRESENT for entry in entries):
-                    shares[holder["path"]] = sum(bool(entry & _EXCLUSIVE) for entry in entries) / len(entries)
-    except (OSError, struct.error):
-        return {}
+    for holder in holders:
+        entries = memory_maps.page_entries(pid, holder["addresses"])
+        if any(entry & memory_maps.PRESENT for entry in entries):
+            shares[holder["path"]] = sum(bool(entry & memory_maps.EXCLUSIVE) for entry in entries) / len(entries)
     return shares
 
 
 def files_of(pid: int) -> dict[str, Any]:
     """The largest data files that a process has open or mapped, and what its descriptors are."""
-    paths = procfs.open_paths(pid)
+    paths = open_files.paths(pid)
     kinds = collections.Counter(_kind(path) for path in paths.values())
     found: dict[str, dict[str, Any]] = {}
     for descriptor, path in list(paths.items())[:2048]:
         if _is_data(path) and path not in found:
-            status = procfs.descriptor_status(pid, descriptor)
-            place = procfs.position(pid, descriptor)
-            if status and place and stat.S_ISREG(status.st_mode) and place[1] & os.O_ACCMODE != os.O_WRONLY:
+            status = open_files.status(pid, descriptor)
+            place = open_files.position(pid, descriptor)
+            if status and place and stat.S_ISREG(status.st_mode) and place.flags & os.O_ACCMODE != os.O_WRONLY:
                 found[path] = {"path": path, "size": status.st_size, "mapped": 0, "open": True}
-    for mapping in procfs.mappings(pid):
+    for mapping in memory_maps.mappings(pid):
         if _is_data(mapping.path):
             entry = found.setdefault(mapping.path, {"path": mapping.path, "size": 0, "mapped": 0, "open": False})
             entry["mapped"] += mapping.rss - mapping.anonymous
@@ -90,12 +82,3 @@ def cached_bytes(path: str) -> int | None:
             return round(len(mapped) * sum(state & 1 for state in states) / len(states))
     except (OSError, ValueError):
         return None
-
-
-def thread_times(pid: int) -> dict[str, tuple[float, float]]:
-    """For each thread, the seconds that it has run, and that it has waited for a core."""
-    times = {}
-    for task in procfs.listing(f"/proc/{pid}/task"):
-        if len(fields := procfs.read(f"/proc/{pid}/task/{task}/schedstat").split()) > 1:
-            times[task] = (int(fields[0]) / 1e9, int(fields[1]) / 1e9)
-    return times

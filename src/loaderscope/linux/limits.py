@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loaderscope.linux import procfs
+from loaderscope.linux.mounts import mounts
 from loaderscope.model.records import GAP
 from loaderscope.model.words import MIB
 
@@ -39,7 +40,8 @@ class Allowance:
     proc: str = "/proc"
 
     def __post_init__(self) -> None:
-        self._memory, self._cpu = self._cgroups("memory"), self._cgroups("cpu")
+        self._memory = self._cgroups("memory")
+        self._cpu = self._cgroups("cpu")
         self.scheduler = next((name for variable, name in _SCHEDULERS.items() if variable in self.environment), None)
 
     def _text(self, path: str | Path) -> str:
@@ -50,14 +52,11 @@ class Allowance:
         lines = [line.split(":", 2) for line in self._text(f"{self.proc}/{self.pid}/cgroup").splitlines()]
         v1 = [path for _, names, path in lines if controller in names.split(",")]
         paths = v1 or [path for _, names, path in lines if not names]
-        for line in self._text(f"{self.proc}/self/mountinfo").splitlines() if paths else ():
-            mount, _, described = line.partition(" - ")
-            root, point = mount.split()[3:5]
-            kind = described.split()[0]
-            options = described.split()[-1].split(",")
-            if (kind == "cgroup" and controller in options) if v1 else kind == "cgroup2":
-                inside = Path(paths[0]).relative_to(root) if Path(paths[0]).is_relative_to(root) else Path()
-                return [Path(point, folder) for folder in (inside, *inside.parents) if ".." not in folder.parts]
+        for mount in mounts(self.proc) if paths else ():
+            if (mount.kind == "cgroup" and controller in mount.kind_options) if v1 else mount.kind == "cgroup2":
+                own = Path(paths[0])
+                inside = own.relative_to(mount.root) if own.is_relative_to(mount.root) else Path()
+                return [Path(mount.point, folder) for folder in (inside, *inside.parents) if ".." not in folder.parts]
         return []
 
     def limit(self) -> Limit:
@@ -81,12 +80,10 @@ class Allowance:
 
     def _machine(self) -> tuple[float, float, float]:
         """Its memory, what is in use, and its page cache."""
-        info = procfs.kilobyte_fields(procfs.read(f"{self.proc}/meminfo"))
-        if b"MemAvailable" not in info:
-            from loaderscope.linux import portable
-
-            return *portable.machine_memory(), GAP
-        return info[b"MemTotal"], info[b"MemTotal"] - info[b"MemAvailable"], info[b"Cached"] - info.get(b"Shmem", 0)
+        info = procfs.fields_of(procfs.read(f"{self.proc}/meminfo"))
+        total = procfs.size_in(info, b"MemTotal")
+        cache = procfs.size_in(info, b"Cached") - procfs.size_in(info, b"Shmem")
+        return total, total - procfs.size_in(info, b"MemAvailable"), cache
 
     def _numbers(self, path: str | Path) -> dict[str, float]:
         return {name: float(value) for name, value in re.findall(r"^(\w+) (\d+)$", self._text(path), re.MULTILINE)}
@@ -113,7 +110,7 @@ class Allowance:
     def cores(self) -> float:
         try:
             allowed: list[float] = [len(os.sched_getaffinity(self.pid))]
-        except (OSError, AttributeError):
+        except OSError:
             allowed = [os.cpu_count() or GAP]
         for folder in self._cpu:
             v1 = ("cpu.cfs_quota_us", "cpu.cfs_period_us")

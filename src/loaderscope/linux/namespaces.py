@@ -13,6 +13,9 @@ import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from loaderscope.linux import open_files
+from loaderscope.linux.mounts import mounts
+
 SHARED_MEMORY = "/dev/shm"
 
 _NEW_MOUNTS = 0x00020000
@@ -60,7 +63,7 @@ def make_read_only(writable: Sequence[str]) -> None:
     """All but these and /proc, in which CUDA names its threads."""
     for path in filter(os.path.exists, [*writable, "/proc/sys"]):
         _mount(path, path, _BIND | _RECURSIVE)
-    for point, options in _mounts().items():
+    for point, options in {mount.point: mount.options for mount in mounts()}.items():
         if point == "/proc" or "ro" in options or any(Path(point).is_relative_to(path) for path in writable):
             continue
         locked = sum(flag for option, flag in _LOCKED_OPTIONS.items() if option in options)
@@ -70,14 +73,6 @@ def make_read_only(writable: Sequence[str]) -> None:
             # One that lies under another mount, or in a closed folder, cannot be reached by its path either.
             if error.errno not in (errno.EACCES, errno.ENOENT, errno.EINVAL):
                 raise
-
-
-def _mounts() -> dict[str, list[str]]:
-    lines = (line.split() for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
-    return {
-        os.fsdecode(fields[4].decode("unicode_escape").encode("latin-1")): fields[5].decode().split(",")
-        for fields in lines
-    }
 
 
 def own_shared_memory(place: str, most_bytes: int, writable: Sequence[str]) -> None:
@@ -127,7 +122,7 @@ def _held(path: str) -> Iterator[str]:
     """A name for the folder that still leads to it once it is covered."""
     descriptor = os.open(path, os.O_PATH)
     try:
-        yield f"/proc/self/fd/{descriptor}"
+        yield open_files.link_to(descriptor)
     finally:
         os.close(descriptor)
 

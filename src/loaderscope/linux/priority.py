@@ -1,4 +1,4 @@
-"""Letting the job have the CPU first."""
+"""Letting the job have the CPU and the memory first."""
 
 from __future__ import annotations
 
@@ -19,6 +19,11 @@ def lower(niceness: int) -> None:
         os.setpriority(os.PRIO_PROCESS, 0, niceness)
         if os.getsid(0) == os.getpid():  # any other session may be the job's
             _lower_session(niceness)
+
+
+def go_first_when_memory_runs_out() -> None:
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def _lower_session(niceness: int) -> None:

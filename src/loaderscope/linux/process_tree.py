@@ -34,8 +34,7 @@ def rename_thread(name: bytes) -> bytes:
 def give_way() -> None:
     """Come last for the CPU, and first for the kernel's out-of-memory killer. Children inherit both."""
     priority.lower(_NICENESS)
-    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
-        file.write("1000")
+    priority.go_first_when_memory_runs_out()
 
 
 def descendants(pid: int) -> list[int]:

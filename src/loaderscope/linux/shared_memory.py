@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from loaderscope.linux import procfs
+from loaderscope.linux import memory_maps, open_files, procfs
 
 _PREFIXES = ("/dev/shm/", "/memfd:", "/dev/zero", "/SYSV", "[anon_shmem")
 _CAPTURE = "/memfd:loaderscope-capture"
@@ -34,14 +34,14 @@ def segments(mapped_by_pid: Mapping[int, float], spool: str) -> list[Segment]:
     found: dict[tuple[int, int], Segment] = {}
     for pid, mapped in mapped_by_pid.items():
         held = 0
-        for descriptor, path in procfs.open_paths(pid).items():
+        for descriptor, path in open_files.paths(pid).items():
             if is_shared_memory(path) and not path.startswith((spool, _CAPTURE)):
-                status = procfs.descriptor_status(pid, descriptor)
+                status = open_files.status(pid, descriptor)
                 if status is not None:
                     found[status.st_dev, status.st_ino] = _segment(path, status.st_blocks * 512)
                     held += status.st_blocks * 512
         if mapped > held + 2**20:
-            for mapping in procfs.mappings(pid):
+            for mapping in memory_maps.mappings(pid):
                 known = found.get(mapping.inode, Segment(0, None))
                 if (
                     mapping.shared

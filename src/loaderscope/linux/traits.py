@@ -2,70 +2,57 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import signal
 
-from loaderscope.linux import procfs
+from loaderscope.linux import memory_maps, procfs
 
 _WORKER_NAME = "pt_data_worker"
 _WORKER_SIGNALS = {signal.SIGBUS, signal.SIGFPE, signal.SIGSEGV, signal.SIGTERM}
-_FORKED_WITHOUT_EXEC = 0x40
 _LAUNCHER = re.compile(r"(.*/)?(torchrun|accelerate|accelerate-launch|deepspeed)|torch\.distributed\.(run|launch)")
 _RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "LOCAL_RANK")
-_SEMAPHORE = re.compile(rb" (\d+) +/dev/shm/sem\.")
-
-
-def status(pid: int) -> dict[str, str]:
-    """Empty for a process that is gone."""
-    lines = procfs.read(f"/proc/{pid}/status").decode(errors="replace").splitlines()
-    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
 
 
 def parent(pid: int) -> int:
-    return int(status(pid).get("PPid", 0))
-
-
-def command(pid: int) -> list[str]:
-    return os.fsdecode(procfs.read(f"/proc/{pid}/cmdline")).rstrip("\0").split("\0")
-
-
-def link(pid: int, name: str) -> str | None:
-    """Where "exe" or "cwd" points."""
-    with contextlib.suppress(OSError):
-        return os.readlink(f"/proc/{pid}/{name}")
-    return None
+    stat = procfs.stat(pid)
+    return stat.parent if stat else 0
 
 
 def interpreter(pid: int) -> str | None:
     """The path that it was started by. The kernel resolves links, which leads out of a virtual environment."""
-    resolved = link(pid, "exe")
-    typed = command(pid)[0]
+    resolved = procfs.link(pid, "exe")
+    typed = next(iter(procfs.command(pid)), "")
     folders = [""] if os.sep in typed else procfs.environment(pid).get("PATH", "").split(os.pathsep)
-    paths = (os.path.abspath(os.path.join(link(pid, "cwd") or "", folder, typed)) for folder in folders)
+    paths = (os.path.abspath(os.path.join(procfs.link(pid, "cwd") or "", folder, typed)) for folder in folders)
     return next((path for path in paths if os.path.realpath(path) == resolved), resolved)
 
 
+def _has_library(pid: int, name: str) -> bool:
+    return any(f"/{name}" in span.path for span in memory_maps.spans(pid))
+
+
 def has_torch(pid: int) -> bool:
-    return b"/libtorch_python." in procfs.read(f"/proc/{pid}/maps")
+    return _has_library(pid, "libtorch_python.")
 
 
 def is_python(pid: int) -> bool:
-    program = os.path.basename(link(pid, "exe") or "")
-    return "python" in program.lower() or b"/libpython3" in procfs.read(f"/proc/{pid}/maps") or has_torch(pid)
+    program = os.path.basename(procfs.link(pid, "exe") or "")
+    return "python" in program.lower() or _has_library(pid, "libpython3") or has_torch(pid)
 
 
 def is_launcher(pid: int) -> bool:
-    return any(_LAUNCHER.fullmatch(word) for word in command(pid)[:3])
+    return any(_LAUNCHER.fullmatch(word) for word in procfs.command(pid)[:3])
 
 
 def is_worker(pid: int) -> bool:
     """New torch names its workers. Old torch and torchdata do not, but all of them catch the same four signals."""
-    own = status(pid)
-    above = status(int(own.get("PPid", 0)))
-    if own.get("Name") == _WORKER_NAME:
-        return above.get("Name") != _WORKER_NAME
+    own = procfs.status(pid)
+    if own is None:
+        return False
+    above = procfs.status(own.parent)
+    if own.name == _WORKER_NAME:
+        return above is None or above.name != _WORKER_NAME
     caught = _caught(own)
     caught_above = _caught(above)
     # faulthandler catches three of them and SIGILL, and any fork inherits them, so that alone proves nothing.
@@ -75,21 +62,20 @@ def is_worker(pid: int) -> bool:
     return caught >= _WORKER_SIGNALS and is_own_doing and start_method(pid) is not None and has_torch(pid)
 
 
-def _caught(fields: dict[str, str]) -> set[int]:
-    mask = int(fields.get("SigCgt", "0"), 16)
-    return {number for number in range(1, 32) if mask >> (number - 1) & 1}
+def _caught(status: procfs.Status | None) -> set[int]:
+    return {number for number in range(1, 32) if status and procfs.has_signal(status.caught, number)}
 
 
 def start_method(pid: int) -> str | None:
     """How multiprocessing started this process. None for a program that was started in another way."""
-    fields = procfs.stat_fields(f"/proc/{pid}/stat")
-    if len(fields) > 6 and int(fields[6]) & _FORKED_WITHOUT_EXEC:
-        return "forkserver" if _is_forkserver(int(fields[1])) else "fork"
-    return "spawn" if "--multiprocessing-fork" in command(pid) else None
+    stat = procfs.stat(pid)
+    if stat is not None and stat.is_bare_fork:
+        return "forkserver" if _is_forkserver(stat.parent) else "fork"
+    return "spawn" if "--multiprocessing-fork" in procfs.command(pid) else None
 
 
 def _is_forkserver(pid: int) -> bool:
-    return any("multiprocessing.forkserver" in word for word in command(pid)) and start_method(pid) is None
+    return any("multiprocessing.forkserver" in word for word in procfs.command(pid)) and start_method(pid) is None
 
 
 def trainer_of(worker: int) -> int:
@@ -103,5 +89,5 @@ def rank(pid: int) -> int | None:
     return next((int(environment[name]) for name in _RANK_VARIABLES if environment.get(name, "").isdecimal()), None)
 
 
-def semaphores(pid: int) -> set[bytes]:
-    return set(_SEMAPHORE.findall(procfs.read(f"/proc/{pid}/maps")))
+def semaphores(pid: int) -> set[int]:
+    return {span.inode for span in memory_maps.spans(pid) if span.path.startswith("/dev/shm/sem.")}

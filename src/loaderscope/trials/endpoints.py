@@ -10,7 +10,8 @@ import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loaderscope.linux import procfs
+from loaderscope.linux import open_files, procfs
+from loaderscope.linux.sockets import bound_paths
 
 _MOST_ENTRIES = 5000
 _OF_MULTIPROCESSING = "/pymp-"
@@ -24,20 +25,15 @@ class Endpoints(NamedTuple):
 
 def find(directory: str, *, network: bool) -> Endpoints:
     """With the network allowed, the only sockets are multiprocessing's: a manager's objects are the job's own."""
-    pids = [int(name) for name in procfs.listing("/proc") if name.isdecimal()]
-    paths = {path for pid in pids for path in procfs.open_paths(pid).values() if os.path.isabs(path)}
-    for path in _bound():
-        paths.update([path] if os.path.isabs(path) else (f"/proc/{pid}/cwd/{path}" for pid in pids))
+    pids = procfs.pids()
+    paths = {path for pid in pids for path in open_files.paths(pid).values() if os.path.isabs(path)}
+    for path in bound_paths():
+        paths.update([path] if os.path.isabs(path) else (procfs.path(pid, "cwd", path) for pid in pids))
     # The kernel's lists lack those of other users and containers, and a pipe whose writer waits for a reader.
     for folder in filter(None, {"/run", "/tmp", tempfile.gettempdir(), directory}):
         paths.update(filter(None, itertools.islice(_special_files(folder), _MOST_ENTRIES)))
     sockets = [path for path in _of_kind(paths, stat.S_IFSOCK) if not network or _OF_MULTIPROCESSING in path]
     return Endpoints(sockets, _of_kind(paths, stat.S_IFIFO))
-
-
-def _bound() -> set[str]:
-    named = (line.split(None, 7)[7:] for line in procfs.read("/proc/net/unix").splitlines()[1:])
-    return {os.fsdecode(path) for each in named for path in each if not path.startswith(b"@")}
 
 
 def _special_files(root: str) -> Iterator[str | None]:

@@ -9,7 +9,7 @@ import signal
 import tempfile
 from pathlib import Path
 
-from loaderscope.linux import procfs
+from loaderscope.linux import mounts, procfs
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.trial_terms import Terms
 from loaderscope.store import files
@@ -24,7 +24,7 @@ STACK_SIGNAL = getattr(signal, "SIGRTMAX", 0) - 2
 
 
 def create() -> str:
-    for parent in sorted(_parents(), key=_is_in_memory):
+    for parent in sorted(_parents(), key=mounts.is_in_memory):
         with contextlib.suppress(OSError):
             work = tempfile.mkdtemp(prefix=_PREFIX, dir=parent)
             os.mkdir(os.path.join(work, "tmp"))
@@ -36,12 +36,6 @@ def create() -> str:
 def _parents() -> list[str]:
     given = [os.path.realpath(path) for path in (os.environ.get("TMPDIR"), "/tmp", "/var/tmp") if path]
     return [path for path in given if len(os.fsencode(path)) <= _LONGEST_PARENT]
-
-
-def _is_in_memory(path: str) -> bool:
-    mounts = [line.split() for line in os.fsdecode(procfs.read("/proc/self/mounts")).splitlines()]
-    above = [(len(point), kind) for _, point, kind, *_ in mounts if Path(path).is_relative_to(point)]
-    return max(above, default=(0, ""))[1] == "tmpfs"
 
 
 def set_terms(work: str, terms: Terms) -> None:

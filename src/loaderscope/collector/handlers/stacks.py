@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import os
-import re
 from typing import Any
 
 from loaderscope.collector import dumps
 from loaderscope.collector.dispatcher import Dispatcher, JsonObject, Task
 from loaderscope.collector.processes import Tracked
-from loaderscope.linux import procfs
+from loaderscope.linux import open_files, procfs
 from loaderscope.model import spool
 from loaderscope.model.actions import as_json
 from loaderscope.model.probes import Frame, ReadStack, Stack
@@ -85,10 +84,9 @@ def _is_attached(dispatcher: Dispatcher) -> bool:
 
 def _by_signal(dispatcher: Dispatcher, process: Tracked) -> Task[list[Frame]]:
     number, thread = process.listener or (None, 0)
-    caught = re.search(rb"SigCgt:\s+(\w+)", procfs.read(f"/proc/{process.pid}/status"))
     tgkill = getattr(ctypes.CDLL(None), "tgkill", None)
     # Without its handler, the signal would kill the process.
-    if not number or not caught or not int(caught[1], 16) >> (number - 1) & 1 or tgkill is None:
+    if not number or not procfs.catches(process.pid, number) or tgkill is None:
         return []
     path = os.path.join(dispatcher.spool.path, spool.traceback_file(process.pid))
     if not _still_open(process.pid, path):
@@ -109,7 +107,7 @@ def _by_signal(dispatcher: Dispatcher, process: Tracked) -> Task[list[Frame]]:
 
 def _still_open(pid: int, path: str) -> bool:
     """A job that closed our descriptor may have a file of its own at that number."""
-    return os.path.realpath(path) in procfs.open_paths(pid).values()
+    return os.path.realpath(path) in open_files.paths(pid).values()
 
 
 def parse_dump(dump: bytes) -> list[dict[str, Any]]:

@@ -10,7 +10,6 @@ The DataLoader sees one worker and one queue throughout, so order, sampler and s
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import multiprocessing
 import queue
@@ -23,6 +22,7 @@ from loaderscope.fixes.base import default_start_method, warn
 from loaderscope.fixes.loaders import LastingContext
 from loaderscope.fixes.recycle_workers import worker_state
 from loaderscope.fixes.recycle_workers.forgetting import History
+from loaderscope.linux import memory_maps
 from loaderscope.model.marks import TICKET
 
 _PAUSE = 0.05
@@ -228,6 +228,4 @@ class _RecycledWorker:
 
 def _private_bytes(pid: int) -> int | None:
     """Not the cheaper RSS, which misses copied pages and a leak into heap that the trainer had freed."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/smaps_rollup") as rollup:
-        return next((int(line.split()[1]) * 1024 for line in rollup if line.startswith("Private_Dirty")), None)
-    return None
+    return memory_maps.private_dirty(pid)

@@ -15,6 +15,7 @@ from typing import Any
 
 from loaderscope.fixes import descriptors, lmdb_handles
 from loaderscope.fixes.reopen_files import sqlite_handles
+from loaderscope.linux.open_files import link_to
 from loaderscope.model.errors import LoaderscopeError
 
 _Reduced = tuple[Any, ...]
@@ -23,7 +24,7 @@ _environments: weakref.WeakSet[Any] = weakref.WeakSet()
 
 def _file_path(descriptor: int) -> str:
     """Where a child finds the file: by its name if that still leads to it, or else through this process."""
-    link = f"/proc/{os.getpid()}/fd/{descriptor}"
+    link = link_to(descriptor, os.getpid())
     with contextlib.suppress(OSError):
         if os.path.samefile(path := os.readlink(link), link):
             return path

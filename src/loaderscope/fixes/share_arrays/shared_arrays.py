@@ -20,14 +20,13 @@ import numpy
 from loaderscope.adapters import pytorch
 from loaderscope.census.walker import walk
 from loaderscope.fixes.loaders import starting_iterator
+from loaderscope.linux import memory_maps
 from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.packed.segment import Segment, SegmentWriter, is_spawning
 
 SMALLEST = 256 * words.KIB
 _POPULATE_READ = 22  # MADV_POPULATE_READ. MAP_POPULATE would copy every page of a private, writable mapping.
-_PRESENT_OR_SWAPPED = 0b11 << 62
-_FROM_FILE = 1 << 61
 _SLAB_BYTES = 2**24
 
 _copied_at_start: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -65,12 +64,11 @@ def _written(mapping: _Mapping, array: Any) -> dict[int, bytes]:
     first = (offset + sum(reach for reach in reaches if reach < 0)) // size
     last = (offset + sum(reach for reach in reaches if reach > 0) + array.itemsize - 1) // size
     pages: Sequence[int] = range(first, last + 1)
-    with contextlib.suppress(OSError), open("/proc/self/pagemap", "rb") as pagemap:
-        pagemap.seek((_address(mapping) // size + first) * 8)
-        entries = numpy.frombuffer(pagemap.read(len(pages) * 8), numpy.uint64)
-        if len(entries) == len(pages):
-            held, shared = (entries & numpy.uint64(bits) != 0 for bits in (_PRESENT_OR_SWAPPED, _FROM_FILE))
-            pages = [first + int(page) for page in numpy.flatnonzero(held & ~shared)]
+    entries = numpy.asarray(memory_maps.page_entries(None, [_address(mapping) + first * size], len(pages)))
+    if len(entries):
+        held = entries & numpy.uint64(memory_maps.PRESENT | memory_maps.SWAPPED) != 0
+        shared = entries & numpy.uint64(memory_maps.FROM_FILE) != 0
+        pages = [first + int(page) for page in numpy.flatnonzero(held & ~shared)]
     return {page * size: mapping[page * size : (page + 1) * size] for page in pages}
 
 
@@ -115,13 +113,10 @@ def mapped_file(array: Any) -> _File | None:
     if not isinstance(memmap, numpy.memmap) or not isinstance(mapping, mmap.mmap) or memmap.mode != "r":
         return None
     address = _address(mapping)
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
-        for line in maps:
-            span, _, _, _, inode, *path = line.rstrip("\n").split(maxsplit=5)
-            start, end = (int(bound, 16) for bound in span.split("-"))
-            with contextlib.suppress(OSError):
-                if start <= address < end and os.stat(path[0]).st_ino == int(inode):
-                    return _File(path[0], int(inode))
+    for span in memory_maps.spans():
+        with contextlib.suppress(OSError):
+            if 0 <= address - span.start < span.length and os.stat(span.path).st_ino == span.inode:
+                return _File(span.path, span.inode)
     return None
 
 

@@ -6,7 +6,8 @@ import ctypes
 import os
 import sys
 
-from loaderscope.linux.unpatched import open, posix
+from loaderscope.linux import memory_maps
+from loaderscope.linux.unpatched import posix
 from loaderscope.model.probes import ListPools, Pool, Pools
 
 _OPENBLAS = [f"{prefix}openblas_get_num_threads{suffix}" for prefix in ("", "scipy_") for suffix in ("", "64_")]
@@ -24,8 +25,7 @@ _MODULES = (
 
 
 def answer(request: ListPools) -> Pools:
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
-        paths = {line.split(None, 5)[-1].strip() for line in maps if ".so" in line}
+    paths = {span.path for span in memory_maps.spans() if ".so" in span.path}
     pools = {}
     for module, getter, setting in _MODULES:
         if (function := getattr(sys.modules.get(module), getter, None)) is not None:

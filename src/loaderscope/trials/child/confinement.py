@@ -16,7 +16,7 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
-from loaderscope.linux import landlock, namespaces, seccomp
+from loaderscope.linux import landlock, namespaces, procfs, seccomp
 from loaderscope.linux.seccomp import Rule
 from loaderscope.model.trial_terms import Confinement as Confinement
 from loaderscope.model.trial_terms import Terms
@@ -109,9 +109,9 @@ def _rules(terms: Terms, view: _View, landlock_version: int) -> list[Rule]:
 def _signal_rules() -> list[Rule]:
     """Every process that exists by now is outside the trial."""
     targets = [-1]
-    for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
+    for pid in procfs.pids():
         with contextlib.suppress(OSError):
-            if pid != os.getpid() and os.geteuid() in (0, os.stat(f"/proc/{pid}").st_uid):
+            if pid != os.getpid() and os.geteuid() in (0, os.stat(procfs.path(pid)).st_uid):
                 targets += [pid, -pid] if os.getpgid(pid) == pid else [pid]
     return [
         Rule("kill tgkill rt_sigqueueinfo", errno.EPERM, argument=0, values=targets),

@@ -9,7 +9,7 @@ import stat
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from loaderscope.linux import procfs
+from loaderscope.linux import open_files
 from loaderscope.model.errors import LoaderscopeError
 
 _HARMLESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
@@ -25,12 +25,12 @@ class Position(NamedTuple):
 def positions() -> dict[int, Position]:
     """Take these before the fork. Afterwards the parent may read on, and the child's buffers would not match."""
     found = {}
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        with contextlib.suppress(OSError):  # closed since the listing, as the listing's own is
+    for descriptor, path in open_files.paths().items():
+        with contextlib.suppress(OSError):  # closed since the listing
             status = os.fstat(descriptor)
             is_readable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_WRONLY
             is_stored = stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR)
-            is_of_process = os.readlink(f"/proc/self/fd/{descriptor}").startswith("/proc/")
+            is_of_process = path.startswith("/proc/")
             if is_readable and is_stored and descriptor > 2 and not is_of_process:
                 found[descriptor] = Position(status.st_ino, os.lseek(descriptor, 0, os.SEEK_CUR))
     return found
@@ -48,7 +48,7 @@ def reopen(before: Mapping[int, Position], keep: Collection[int]) -> set[int]:
 
 
 def _reopen(descriptor: int, offset: int) -> None:
-    link = f"/proc/self/fd/{descriptor}"  # also reaches a file that was deleted or renamed
+    link = open_files.link_to(descriptor)
     path = os.readlink(link)
     # Through its path, a folder is in this process's read-only view. Through the link it would be in the job's.
     is_in_view = os.path.isdir(path) and os.path.samefile(path, link)
@@ -63,7 +63,7 @@ def _reopen(descriptor: int, offset: int) -> None:
 
 def cut_off(keep: Collection[int]) -> None:
     """Point the others at /dev/null. Their numbers stay taken, since the objects that own them live on."""
-    opened = procfs.open_paths(os.getpid())
+    opened = open_files.paths(os.getpid())
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor, path in opened.items():
         if descriptor not in keep and descriptor != null and path not in _HARMLESS_DEVICES:

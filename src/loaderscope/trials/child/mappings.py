@@ -7,9 +7,9 @@ import contextlib
 import ctypes
 import mmap
 import os
-from typing import NamedTuple
 
-from loaderscope.linux import memory_file, procfs, shared_memory
+from loaderscope.linux import memory_file, memory_maps, open_files, shared_memory
+from loaderscope.linux.memory_maps import Span
 from loaderscope.model.words import MIB
 
 _MOST_COPIED = 256 * MIB
@@ -23,25 +23,14 @@ _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_
 _libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
-class Span(NamedTuple):
-    start: int
-    length: int
-    offset: int
-    inode: int
-    path: str
-
-
 def shared_spans() -> list[Span]:
     """Each writable shared mapping of a file or of shared memory. Those of devices are left to their drivers."""
-    spans = []
-    for line in os.fsdecode(procfs.read("/proc/self/maps")).splitlines():
-        addresses, rights, offset, _, inode, *named = line.split(None, 5)
-        path = "".join(named)
-        is_file = path.startswith("/") and not path.startswith(("/dev/", "/sys/"))
-        if rights[1::2] == "ws" and (is_file or shared_memory.is_shared_memory(path)):
-            start, end = (int(address, 16) for address in addresses.split("-"))
-            spans.append(Span(start, end - start, int(offset, 16), int(inode), path))
-    return spans
+    return [span for span in memory_maps.spans() if span.rights[1::2] == "ws" and not _is_of_device(span.path)]
+
+
+def _is_of_device(path: str) -> bool:
+    is_file = path.startswith("/") and not path.startswith(("/dev/", "/sys/"))
+    return not is_file and not shared_memory.is_shared_memory(path)
 
 
 def make_private() -> set[int]:
@@ -54,7 +43,7 @@ def make_private() -> set[int]:
     for span in shared_spans():
         segments[span.inode, span.path].append(span)
     descriptors: dict[tuple[int, str], list[int]] = collections.defaultdict(list)
-    for descriptor, path in procfs.open_paths(os.getpid()).items():
+    for descriptor, path in open_files.paths(os.getpid()).items():
         with contextlib.suppress(OSError):
             descriptors[os.fstat(descriptor).st_ino, path].append(descriptor)
     copies = set()
@@ -67,7 +56,7 @@ def make_private() -> set[int]:
             _copy(spans, held)
             copies.update(held)
         else:
-            _map_privately(spans, f"/proc/self/fd/{held[0]}" if held else key[1])
+            _map_privately(spans, open_files.link_to(held[0]) if held else key[1])
     return copies
 
 

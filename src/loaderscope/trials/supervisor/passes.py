@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from loaderscope.collector.handlers.stacks import parse_dump
 from loaderscope.launcher.recording import Recording
-from loaderscope.linux import identity, inspections, process_tree, procfs
+from loaderscope.linux import identity, process_tree, procfs, sockets
 from loaderscope.model import words
 from loaderscope.model.entries import TrialModule
 from loaderscope.model.errors import LoaderscopeError
@@ -73,7 +73,7 @@ class _Pass:
         self._result = PassResult(order)
         self._recording: Recording | None = None
         self._capturing: Capturing | None = None
-        self._attempts_before = refusals.failed_attempts(snapshot.pid)
+        self._attempts_before = sockets.failed_attempts(snapshot.pid)
         self._retries_until = math.inf
         self._pid, self._link = self._start()
         self._meter = Meter(self._pid)
@@ -136,7 +136,7 @@ class _Pass:
     def _after_first_batch(self, seconds: float) -> None:
         self._result.first_batch_seconds = seconds
         self._measure(exact=True, count=1)
-        self._waited_before = inspections.thread_times(self._pid).get(str(self._pid), (0, 0))[1]
+        self._waited_before = procfs.thread_times(self._pid).get(str(self._pid), (0, 0))[1]
         if self._trial.plan.captures and self._variant is not None and self._variant.run is not None:
             self._capturing = Capturing(self._trial.folder / self._variant.run, self._result.workers)
         self._link.send(GoOn())
@@ -162,7 +162,7 @@ class _Pass:
 
     @property
     def _tried_network(self) -> bool:
-        return refusals.failed_attempts(self._snapshot.pid) > self._attempts_before
+        return sockets.failed_attempts(self._snapshot.pid) > self._attempts_before
 
     @property
     def _patience(self) -> float:
@@ -220,7 +220,7 @@ class _Pass:
 
     def _waited_for_cores(self) -> float:
         """The share of the pass that the loop spent ready to run, with no core to run on."""
-        waited = inspections.thread_times(self._pid).get(str(self._pid), (0, 0))[1] - self._waited_before
+        waited = procfs.thread_times(self._pid).get(str(self._pid), (0, 0))[1] - self._waited_before
         return waited / max(self._result.batches[-1].seconds, 1) if self._result.batches else 0
 
     def _show(self) -> None:
@@ -260,8 +260,7 @@ class _Pass:
 
     def _stack_of(self, pid: int, patience: float) -> str:
         """Where the user's code is in this process, written like a traceback. Empty if it is not in it."""
-        caught = re.search(rb"SigCgt:\s+(\w+)", procfs.read(f"/proc/{pid}/status"))
-        if not caught or not int(caught[1], 16) >> (work_folder.STACK_SIGNAL - 1) & 1:
+        if not procfs.catches(pid, work_folder.STACK_SIGNAL):
             return ""
         path = Path(self._trial.work, work_folder.STACKS)
         path.write_bytes(b"")

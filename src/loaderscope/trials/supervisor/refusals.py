@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 import re
 
-from loaderscope.linux import procfs
-
 NEEDS_NETWORK = (
     "It needs the network or a local service, which a trial cuts off. "
     "Allow that with --network, network=True or the page's Allow network."
@@ -28,7 +26,6 @@ _WRITTEN_PATH = re.compile(
     r"""(?:Read-only file system|Permission denied): b?['"]([^'"\n]+)|name = '([^'\n]+)'|File (\S+) cannot be opened"""
     r"|(\S+): (?:Read-only file system|Permission denied)"
 )
-_FAILED_ATTEMPTS = {"Ip:": "OutNoRoutes", "Tcp:": "AttemptFails", "Udp:": "NoPorts"}
 
 
 def needs_network(error: str) -> bool:
@@ -46,18 +43,3 @@ def advice_for(error: str, directory: str | None) -> str | None:
         return "If this was a write, the trial refused it. Allow real writes to a folder with --scratch PATH."
     path = os.path.normpath(os.path.join(directory or "", max(matches[-1], key=len)))
     return f"The trial refused a write to {path}. To let it really write there, add --scratch {os.path.dirname(path)}."
-
-
-def failed_attempts(pid: int) -> int:
-    """The kernel's count of tries to get out of this process's own network. It sees native code and caught errors."""
-    try:
-        if os.path.samefile(f"/proc/{pid}/ns/net", "/proc/self/ns/net"):
-            return 0
-    except OSError:
-        return 0
-    lines = [line.split() for line in procfs.read(f"/proc/{pid}/net/snmp").decode().splitlines()]
-    return sum(
-        int(values[names.index(_FAILED_ATTEMPTS[names[0]])])
-        for names, values in zip(lines[::2], lines[1::2], strict=False)
-        if names[0] in _FAILED_ATTEMPTS
-    )

@@ -1,0 +1,124 @@
+"""A process's address space: its spans, what a walk of its page tables shows, and single pages."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from loaderscope.linux import procfs
+from loaderscope.linux.interruptions import suppress
+from loaderscope.linux.unpatched import open, posix
+
+PRESENT = 1 << 63
+SWAPPED = 1 << 62
+FROM_FILE = 1 << 61
+EXCLUSIVE = 1 << 56
+"""Bits of a page's entry."""
+
+_MAPPING = (
+    rb"(?m)^[0-9a-f]+-[0-9a-f]+ ...(.) \S+ (\w+):(\w+) (\d+) *([^\n]*)\n(?:[^\n]*\n)*?Rss: +(\d+) kB\nPss: +(\d+) kB\n"
+    rb"(?:[^\n]*\n)*?Private_Dirty: +(\d+) kB\n(?:[^\n]*\n)*?Anonymous: +(\d+)"
+)
+
+
+class Span(NamedTuple):
+    start: int
+    length: int
+    rights: str
+    offset: int
+    inode: int
+    path: str
+
+
+class Mapping(NamedTuple):
+    shared: bool
+    inode: tuple[int, int]
+    path: str
+    rss: int
+    pss: int
+    private_dirty: int
+    anonymous: int
+
+
+class Detail(NamedTuple):
+    anonymous: float
+    private: float
+    pss: float
+    pss_anonymous: float
+
+
+def spans(pid: int | None = None) -> list[Span]:
+    """Cheap: it walks no page table."""
+    found = []
+    for line in procfs.read(procfs.path(pid, "maps")).split(b"\n")[:-1]:
+        addresses, rights, offset, _, inode, *named = os.fsdecode(line).split(None, 5)
+        start, end = (int(address, 16) for address in addresses.split("-"))
+        path = "".join(named)
+        found.append(
+            Span(start, length=end - start, rights=rights, offset=int(offset, 16), inode=int(inode), path=path)
+        )
+    return found
+
+
+def mappings(pid: int) -> list[Mapping]:
+    smaps = procfs.read(procfs.path(pid, "smaps"))
+    return [
+        Mapping(
+            shared=flag == b"s",
+            inode=(os.makedev(int(major, 16), int(minor, 16)), int(inode)),
+            path=path.decode(errors="replace"),
+            rss=int(rss) * 1024,
+            pss=int(pss) * 1024,
+            private_dirty=int(private_dirty) * 1024,
+            anonymous=int(anonymous) * 1024,
+        )
+        for flag, major, minor, inode, path, rss, pss, private_dirty, anonymous in re.findall(_MAPPING, smaps)
+    ]
+
+
+def _rollup(pid: int) -> dict[bytes, bytes]:
+    return procfs.fields_of(procfs.read(procfs.path(pid, "smaps_rollup")))
+
+
+def private_dirty(pid: int) -> int | None:
+    """One walk, at the price of counting dirty pages of files too."""
+    size = procfs.size_in(_rollup(pid), b"Private_Dirty")
+    return None if math.isnan(size) else int(size)
+
+
+def detail(pid: int) -> Detail | None:
+    rollup = _rollup(pid)
+    if b"Pss_Anon" not in rollup:  # before Linux 5.3
+        return _summed(mappings(pid))
+    anonymous = procfs.size_in(rollup, b"Anonymous")
+    pss_anonymous = procfs.size_in(rollup, b"Pss_Anon")
+    dirty = procfs.size_in(rollup, b"Private_Dirty")
+    private = min(dirty, pss_anonymous)
+    # Dirty pages of files and shared memory count as Private_Dirty too, while only one process maps them.
+    distortion = dirty + procfs.size_in(rollup, b"Shared_Dirty") - anonymous
+    if distortion > max(2**21, private / 50) and (summed := _summed(mappings(pid))):
+        private = summed.private
+    return Detail(anonymous, private=private, pss=procfs.size_in(rollup, b"Pss"), pss_anonymous=pss_anonymous)
+
+
+def _summed(found: list[Mapping]) -> Detail | None:
+    if not found:
+        return None
+    return Detail(
+        anonymous=sum(each.anonymous for each in found),
+        private=sum(min(each.private_dirty, each.anonymous) for each in found),
+        pss=sum(each.pss for each in found),
+        pss_anonymous=sum(each.pss * each.anonymous / each.rss for each in found if each.rss),
+    )
+
+
+def page_entries(pid: int | None, addresses: Iterable[int], pages: int = 1) -> memoryview:
+    """The pagemap's entries for so many pages from each address. Empty unless all could be read."""
+    with suppress(OSError), open(procfs.path(pid, "pagemap"), "rb", buffering=0) as pagemap:
+        runs = [posix.pread(pagemap.fileno(), 8 * pages, address // procfs.PAGE * 8) for address in addresses]
+        if all(len(run) == 8 * pages for run in runs):
+            return memoryview(b"".join(runs)).cast("Q")
+    return memoryview(b"").cast("Q")
