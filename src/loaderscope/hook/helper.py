@@ -9,6 +9,7 @@ import _thread
 import contextlib
 import importlib
 import json
+import math
 import os
 import select
 import signal
@@ -24,7 +25,7 @@ from loaderscope.hook.descriptors import OwnFile
 from loaderscope.linux import procfs
 from loaderscope.linux.interruptions import suppress, wait_before_forks
 from loaderscope.linux.unpatched import posix, time
-from loaderscope.model import spool, words
+from loaderscope.model import spool
 from loaderscope.model.actions import Failure, Request, RequestLine
 from loaderscope.model.entries import Action
 from loaderscope.model.errors import LoaderscopeError
@@ -72,8 +73,11 @@ def start(*, worker: int | None = None, trainer: int | None = None, loader: int 
 def _starting_figures() -> tuple[int | None, int | None]:
     """Anonymous memory and bytes read. A worker can grow a lot before the collector first sees it."""
     status = procfs.status(None)
-    anonymous = words.known(status.anonymous) if status else None
-    return anonymous, words.known(procfs.traffic(None).all_read)
+    return _whole(status.anonymous) if status else None, _whole(procfs.traffic(None).all_read)
+
+
+def _whole(size: float) -> int | None:
+    return None if math.isnan(size) else int(size)
 
 
 def stop() -> None:

@@ -1,4 +1,4 @@
-"""A process's facts from /proc. OS errors are translated here: a process is `Gone`, or a value is None or a gap.
+"""A process's facts from /proc. OS errors are translated here: a process is `Gone`, or a value is None or NaN.
 
 A pid of None is this process. The hook reads here too, so nothing goes through a function that the job may mock.
 """
