@@ -12,8 +12,7 @@ import urllib.request
 import pytest
 
 import loaderscope
-from loaderscope.api.run import Findings
-from loaderscope.diagnosis.finding import Finding
+from loaderscope.api.findings import Finding, Findings
 from loaderscope.store.reader import RunFolder
 
 from support.jobs import PATIENCE, wait_for
@@ -211,4 +210,4 @@ def test_displays_keep_names_as_text(kernel, runs):
     finding = Finding("worker-leak", "warning", hostile, f"`{hostile}`", (hostile,), (hostile,), hostile)
     findings = Findings(RunFolder(runs / "<script>"), [finding])
     assert findings == [finding]
-    assert "<img" not in findings._repr_html_()
+    assert "<img" not in findings._repr_html_() + finding._repr_html_()

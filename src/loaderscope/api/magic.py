@@ -7,8 +7,8 @@ import os
 import time
 from typing import Any
 
-from loaderscope.api.run import Findings, UnwatchedRun, watch
-from loaderscope.diagnosis.finding import Finding
+from loaderscope.api.findings import Finding, Findings
+from loaderscope.api.run import UnwatchedRun, watch
 from loaderscope.model import marks, records
 from loaderscope.store.reader import RunFolder
 

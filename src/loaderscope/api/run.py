@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
+from loaderscope.api.findings import Finding, Findings
 from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import home
@@ -17,20 +18,6 @@ if TYPE_CHECKING:
 
     from loaderscope.captures.api import Flame
     from loaderscope.captures.stacks import Stacks
-    from loaderscope.diagnosis.finding import Finding
-
-
-class Findings(list["Finding"]):
-    """A plain list, but for how a notebook shows it."""
-
-    def __init__(self, folder: RunFolder, findings: list[Finding]) -> None:
-        super().__init__(findings)
-        self._folder = folder
-
-    def _repr_html_(self) -> str:
-        from loaderscope.ui import notebook_displays
-
-        return notebook_displays.of_findings(self._folder, self)
 
 
 class Run:
@@ -76,7 +63,7 @@ class Run:
         from loaderscope.diagnosis.review import findings_of
 
         self._folder.refresh()
-        return Findings(self._folder, findings_of(self._folder))
+        return Findings(self._folder, (Finding(**vars(each)) for each in findings_of(self._folder)))
 
     def show(self) -> None:
         """The live page: in the cell's output in a notebook, and otherwise in a browser. It does not block."""

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 import typer
 
 from loaderscope.cli import output
-from loaderscope.diagnosis.finding import from_json, trial_command
+from loaderscope.diagnosis.finding import from_json
 from loaderscope.model import words
+from loaderscope.render.finding import as_text, lay_out
 from loaderscope.store.secrets import MASK
 
-_COLOURS = {"critical": "bold red", "warning": "bold yellow", "note": "bold"}
 _MOST_ROWS = 24
 
 
@@ -52,22 +52,16 @@ def command(
                 output.line("Nothing was found from outside." if attached else "Nothing was found wrong.", "green")
         typed = "COMMAND" if MASK in folder.command else folder.command
         target = f"-- {typed}" if attached else shlex.quote(run) if run else ""
-        print_findings(document["findings"], target)
+        _print_findings(document["findings"], target)
         _print_figures(document)
 
 
-def print_findings(findings: list[dict[str, Any]], target: str = "") -> None:
+def _print_findings(findings: list[dict[str, Any]], target: str = "") -> None:
     """`target` is what `loaderscope try` needs to reach the job."""
     for finding in findings:
         output.line()
-        output.line(f"{finding['severity'].capitalize()}: {finding['cause']}", _COLOURS[finding["severity"]])
-        output.line(finding["summary"], "bold", indent=2)
-        for sentence in finding["evidence"]:
-            output.line(f"- {sentence}", indent=2)
-        if finding["outlook"]:
-            output.line(finding["outlook"], indent=2)
-        if finding["fixes"]:
-            output.line(f"  Try: {trial_command(from_json(finding), target)}")
+        for line in as_text(lay_out(from_json(finding), target)):
+            output.line(line.text, line.style, line.indent)
 
 
 def _print_figures(document: dict[str, Any]) -> None:

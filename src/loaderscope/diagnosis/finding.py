@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import html
-import re
-import shlex
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,21 +50,8 @@ class Finding:
     def as_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self) | {"evidence": list(self.evidence), "fixes": list(self.fixes)}
 
-    def _repr_html_(self) -> str:
-        def text(sentence: str) -> str:
-            return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(words.printable(sentence)))
-
-        colour = {"critical": "#d55e00", "warning": "#e69f00"}.get(self.severity, "#8a919c")
-        evidence = "".join(f"<li>{text(line)}</li>" for line in self.evidence)
-        fixes = f" <b>Try:</b> {text(', '.join(self.fixes))}" if self.fixes else ""
-        style = f"border-left: 4px solid {colour}; padding: 2px 12px; margin: 10px 0"
-        return (
-            f"<div class='tex2jax_ignore mathjax_ignore' style='{style}'>"
-            f"<small>{text(f'{self.severity}: {self.cause}')}</small><br><b>{text(self.summary)}</b>"
-            f"<ul style='margin: 4px 0'>{evidence}</ul>{text(self.outlook or '')}{fixes}</div>"
-        )
-
     def one_line(self) -> str:
+        """For standard error, where the collector and the launcher speak. `render.finding` draws the whole."""
         advice = f" Try: {', '.join(self.fixes)}." if self.fixes else ""
         return words.printable(f"{self.severity} ({self.cause}): {self.summary}{advice}")
 
@@ -76,13 +60,6 @@ def from_json(stored: dict[str, Any]) -> Finding:
     fields = {field.name: stored[field.name] for field in dataclasses.fields(Finding)}
     fields.update(evidence=tuple(stored["evidence"]), fixes=tuple(stored["fixes"]))
     return Finding(**fields)
-
-
-def trial_command(finding: Finding, run: str) -> str:
-    """`run` is what `loaderscope try` needs to reach the job, already quoted."""
-    fixes = [f"--fix {shlex.quote(fix)}" for fix in finding.fixes]
-    whose = [f"--{name} {number}" for name, number in (("rank", finding.rank), ("loader", finding.loader)) if number]
-    return " ".join(["loaderscope try", *fixes, *whose, run]).rstrip()
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:

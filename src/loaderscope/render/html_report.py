@@ -11,17 +11,14 @@ from markupsafe import Markup
 
 from loaderscope.diagnosis.review import findings_of
 from loaderscope.render import captions, scene, tables, tiles, verdict
-from loaderscope.render.markup import STYLE, join, tag
+from loaderscope.render.markup import DOCTYPE, STYLE, content_policy, join, tag
 from loaderscope.render.plots import Board
 from loaderscope.render.scope import Scope, default_scope
 from loaderscope.store.reader import RunFolder
 
 _MOST_LOADERS = 4
-_HEAD = Markup(
-    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; '
-    "script-src 'unsafe-inline' 'unsafe-eval' blob:; style-src 'unsafe-inline'; img-src data:\">"
-)
+_POLICY = content_policy("script-src 'unsafe-inline' 'unsafe-eval' blob:; style-src 'unsafe-inline'; img-src data:")
+_VIEWPORT = tag("meta", name="viewport", content="width=device-width, initial-scale=1")
 _LAYOUT = """
 body { color: #1c2024; margin: 0; }
 main { display: grid; gap: 12px; grid-template-columns: minmax(0, 1fr); padding: 20px; }
@@ -47,8 +44,9 @@ def html_report(run: RunFolder) -> str:
         body += [tiles.tiles(first), tables.ranks(tables.rank_rows(run)), *_sections(first)]
         body += [tag("p", f"Not measured ({what}): {why}", class_="muted") for what, why in first.node.gaps.items()]
     bokeh = Markup(Resources(mode="inline", components=["bokeh"]).render_js())
-    head = tag("head", _HEAD, tag("title", f"loaderscope: {run.name}"), tag("style", Markup(STYLE + _LAYOUT)), bokeh)
-    return "<!DOCTYPE html>" + str(tag("html", head, tag("body", tag("main", *body, class_="ls")), lang="en"))
+    title = tag("title", f"loaderscope: {run.name}")
+    head = tag("head", _POLICY, _VIEWPORT, title, tag("style", Markup(STYLE + _LAYOUT)), bokeh)
+    return str(DOCTYPE + tag("html", head, tag("body", tag("main", *body, class_="ls")), lang="en"))
 
 
 def _sections(first: Scope) -> list[Markup]:

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-import html
 import re
 from collections.abc import Iterable, Sequence
 from importlib import resources
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from loaderscope.model import words
 
 STYLE = resources.files("loaderscope.render").joinpath("style.css").read_text(encoding="utf-8")
+DOCTYPE = Markup("<!DOCTYPE html>")
+_VOID = frozenset({"br", "meta"})
 _QUOTED = re.compile(r"`([^`]+)`")
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:
     """`tag("p", "a < b", class_="muted", data_action="open")`. A child or attribute that is None is left out."""
-    listed = attributes and "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{html.escape(words.printable(str(value)))}"'
-        for key, value in attributes.items()
-        if value is not None
-    )
-    return Markup(f"<{name}{listed or ''}>{_joined(children)}</{name}>")
+    opening = "".join(["<", name, *map(_attribute, attributes.items()), ">"])
+    closing = "" if name in _VOID else "</" + name + ">"
+    return Markup(opening + _joined(children) + closing)
+
+
+def _attribute(named: tuple[str, object]) -> str:
+    key, value = named
+    if value is None:
+        return ""
+    return "".join([" ", key.rstrip("_").replace("_", "-"), '="', escape(words.printable(str(value))), '"'])
 
 
 def join(children: Iterable[object]) -> Markup:
@@ -37,7 +42,13 @@ def _escaped(child: object) -> str:
     if isinstance(child, Markup):
         return child
     text = str(child)
-    return html.escape(text if text.isprintable() else "\n".join(map(words.printable, text.split("\n"))))
+    return escape(text if text.isprintable() else "\n".join(map(words.printable, text.split("\n"))))
+
+
+def content_policy(rules: str) -> Markup:
+    """The start of the head of a page that may load only what `rules` allow."""
+    policy = tag("meta", http_equiv="Content-Security-Policy", content=f"default-src 'none'; {rules}")
+    return join([tag("meta", charset="utf-8"), policy])
 
 
 def sentence(text: str) -> Markup:
@@ -61,7 +72,7 @@ def button(label: object, action: str, *, primary: bool = False, hint: str | Non
 
 
 def row(cells: Iterable[object], **attributes: object) -> Markup:
-    return tag("tr", Markup("".join([f"<td>{_joined([cell])}</td>" for cell in cells])), **attributes)
+    return tag("tr", *(tag("td", cell) for cell in cells), **attributes)
 
 
 def table(headings: Sequence[object], rows: Iterable[Markup], **attributes: object) -> Markup:

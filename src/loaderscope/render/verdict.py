@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import re
-
 from markupsafe import Markup
 
 from loaderscope.diagnosis.coverage import blind_spots
-from loaderscope.diagnosis.finding import Finding, trial_command
+from loaderscope.diagnosis.finding import Finding
 from loaderscope.fixes.registry import CATALOGUE
-from loaderscope.render.markup import button, join, notice, sentence, tag
+from loaderscope.render.finding import as_card, as_first_card, as_folded_card, lay_out
+from loaderscope.render.markup import button, notice, tag
 from loaderscope.store.reader import RunFolder
 
-_FIRST_SENTENCE = re.compile(r"(?<=[.!?])\s+")
 _WORTH_A_LOOK = ("worker-leak", "main-leak", "unexplained-growth", "worker-hang", "input-bound", "rank-straggler")
 _IN_SIGHT = 3
 _MOST = 50
@@ -67,20 +65,11 @@ def _without_warnings(run: RunFolder) -> Markup:
 
 
 def _card(finding: Finding, run: RunFolder, interactive: bool, *, is_first: bool) -> Markup:
-    headline, *rest = _FIRST_SENTENCE.split(finding.summary, maxsplit=1)
-    cause = tag("span", finding.cause, class_="badge", title=f"Severity: {finding.severity}")
-    head = join([tag("strong", sentence(headline)), " ", cause])
-    story = tag("p", sentence(" ".join([*rest, finding.outlook or ""]).strip()))
-    evidence = tag("ul", *(tag("li", sentence(line)) for line in finding.evidence))
+    layout = lay_out(finding, run.argument)
     if not interactive:
-        body = [tag("p", head, class_="headline"), story, evidence, _fixes_in_words(finding, run)]
-    elif is_first:
-        folded = tag("details", tag("summary", "Evidence"), evidence) if finding.evidence else None
-        body = [tag("div", tag("p", head, class_="headline"), story, folded), _buttons(finding)]
-    else:
-        body = [tag("details", tag("summary", head), story, evidence, _buttons(finding))]
-    layout = "" if not interactive else " first" if is_first else " later"
-    return tag("div", *body, class_=f"finding {finding.severity}{layout}")
+        return as_card(layout)
+    draw = as_first_card if is_first else as_folded_card
+    return draw(layout, _buttons(finding))
 
 
 def _title(fix: str) -> str:
@@ -89,10 +78,6 @@ def _title(fix: str) -> str:
     if entry is None or (argument and entry.argument != "containers"):
         return fix
     return entry.title[0].lower() + entry.title[1:]
-
-
-def _fixes_in_words(finding: Finding, run: RunFolder) -> Markup:
-    return tag("p", tag("b", "Try: "), tag("code", trial_command(finding, run.argument))) if finding.fixes else Markup()
 
 
 def _buttons(finding: Finding) -> Markup:

@@ -13,15 +13,14 @@ from panel.custom import JSComponent
 from loaderscope.render import markup
 from loaderscope.ui.changes import react
 
-_OFFLINE = (
-    '<!DOCTYPE html><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="default-src \'none\'; '
-    "script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; img-src data: blob:; font-src data:\">"
+_OFFLINE = markup.DOCTYPE + markup.content_policy(
+    "script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; img-src data: blob:; font-src data:"
 )
 _SLIM = {"& .MuiSelect-select": {"py": "6px", "fontSize": 14}}
 
 
 class Html(JSComponent):  # type: ignore[misc]
-    """Shows text, or what `charts.markup` built. Showing the same again costs nothing."""
+    """Shows text, or what `render.markup` built. Showing the same again costs nothing."""
 
     markup = param.String()
     _esm = resources.files("loaderscope.ui").joinpath("elements.js").read_text(encoding="utf-8")
@@ -75,7 +74,7 @@ class Frame(JSComponent):  # type: ignore[misc]
         super().__init__(**{"sizing_mode": "stretch_width", "height": 640, "margin": 0} | layout)
 
     def show(self, page: str) -> None:
-        self.page = _OFFLINE + page
+        self.page = str(_OFFLINE) + str(page)
 
 
 def choice(label: str, width: int, chosen: Callable[[Any], None]) -> Any:

@@ -14,7 +14,7 @@ import shlex
 import socket
 import sys
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
 from markupsafe import Markup
@@ -110,7 +110,7 @@ def _frame(server: _Server, later: str) -> str:
 
     The output gets saved and shared, so it holds no token.
     """
-    settings: dict[str, Any] = {
+    settings = {
         "id": f"loaderscope-{secrets.token_hex(6)}",
         "port": server.port,
         "server": server.name,
@@ -129,5 +129,5 @@ def _frame(server: _Server, later: str) -> str:
         tag("code", later),
         ".",
     )
-    script = Markup(f"<script>(() => {{\n{source}\nshowPage({given})\n}})()</script>")
+    script = tag("script", Markup(f"(() => {{\n{source}\nshowPage({given})\n}})()"))
     return plain(tag("div", without_script, script, id=settings["id"]))

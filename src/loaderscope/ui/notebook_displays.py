@@ -10,6 +10,7 @@ from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.report import report
 from loaderscope.diagnosis.review import findings_of
 from loaderscope.model import words
+from loaderscope.render.finding import as_notebook_card, lay_out
 from loaderscope.render.markup import join, tag
 from loaderscope.render.verdict import blind_notice, verdict
 from loaderscope.store.reader import RunFolder
@@ -23,9 +24,13 @@ def plain(*content: object) -> str:
     return str(tag("div", *content, class_="tex2jax_ignore mathjax_ignore"))
 
 
+def of_finding(finding: Finding) -> str:
+    return plain(as_notebook_card(lay_out(finding)))
+
+
 def of_findings(run: RunFolder, findings: Sequence[Finding]) -> str:
     """With none, the page's words for that, which tell a healthy job from one in which nothing was seen."""
-    cards = [Markup(finding._repr_html_()) for finding in findings[:_MOST_FINDINGS]]
+    cards = [as_notebook_card(lay_out(finding)) for finding in findings[:_MOST_FINDINGS]]
     more = len(findings) - len(cards)
     if cards:
         cards.append(blind_notice(run))

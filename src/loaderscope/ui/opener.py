@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import atexit
-import html
 import os
 import sys
 import tempfile
 import threading
 import webbrowser
 from pathlib import Path
+
+from loaderscope.render.markup import DOCTYPE, tag
 
 
 def browse(link: str) -> None:
@@ -21,6 +22,6 @@ def browse(link: str) -> None:
 def private_link(link: str) -> str:
     """A file that only its owner can read, and that forwards to `link`, as Jupyter does. It goes when we exit."""
     with tempfile.NamedTemporaryFile("w", prefix="loaderscope-", suffix=".html", delete=False) as file:
-        file.write(f'<!DOCTYPE html><meta http-equiv="refresh" content="0; url={html.escape(link)}">')
+        file.write(DOCTYPE + tag("meta", http_equiv="refresh", content=f"0; url={link}"))
     atexit.register(Path(file.name).unlink, missing_ok=True)
     return Path(file.name).as_uri()

@@ -1,0 +1,117 @@
+"""How a finding is drawn: one layout, as lines for a terminal or as a card for the page, a report or a notebook."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from loaderscope.diagnosis.finding import Finding
+from loaderscope.render import palette
+from loaderscope.render.markup import join, sentence, tag
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
+_TEXT_STYLES = {"critical": "bold red", "warning": "bold yellow", "note": "bold"}
+_BORDERS = {"critical": palette.RED, "warning": palette.ORANGE, "note": palette.GREY}
+
+
+class FindingLayout(NamedTuple):
+    severity: str
+    cause: str
+    headline: str
+    """The summary's first sentence."""
+    detail: str
+    """The rest of the summary."""
+    evidence: tuple[str, ...]
+    outlook: str
+    to_try: str
+    """Empty where no fix applies."""
+
+
+class TextLine(NamedTuple):
+    text: str
+    style: str = ""
+    """In Rich's words."""
+    indent: int = 0
+    """An indented line may be wrapped."""
+
+
+def lay_out(finding: Finding, target: str | None = None) -> FindingLayout:
+    """`target` is what `loaderscope try` needs to reach the job, quoted. Without it, the fixes are only named."""
+    headline, *rest = _SENTENCE_END.split(finding.summary, maxsplit=1)
+    return FindingLayout(
+        severity=finding.severity,
+        cause=finding.cause,
+        headline=headline,
+        detail="".join(rest),
+        evidence=finding.evidence,
+        outlook=finding.outlook or "",
+        to_try=_to_try(finding, target),
+    )
+
+
+def _to_try(finding: Finding, target: str | None) -> str:
+    if target is None or not finding.fixes:
+        return ", ".join(finding.fixes)
+    fixes = [f"--fix {shlex.quote(fix)}" for fix in finding.fixes]
+    whose = [f"--{name} {number}" for name, number in (("rank", finding.rank), ("loader", finding.loader)) if number]
+    return " ".join(["loaderscope try", *fixes, *whose, target]).rstrip()
+
+
+def as_text(layout: FindingLayout) -> list[TextLine]:
+    lines = [
+        TextLine(f"{layout.severity.capitalize()}: {layout.cause}", style=_TEXT_STYLES[layout.severity]),
+        TextLine(f"{layout.headline} {layout.detail}".rstrip(), style="bold", indent=2),
+        *(TextLine(f"- {each}", indent=2) for each in layout.evidence),
+    ]
+    if layout.outlook:
+        lines.append(TextLine(layout.outlook, indent=2))
+    if layout.to_try:
+        lines.append(TextLine(f"  Try: {layout.to_try}"))  # never wrapped, so that it can be pasted
+    return lines
+
+
+def as_card(layout: FindingLayout) -> Markup:
+    """All spelled out, where our style sheet applies."""
+    head = tag("p", _head(layout), class_="headline")
+    return tag("div", head, _story(layout), _evidence(layout), _advice(layout), class_=f"finding {layout.severity}")
+
+
+def as_notebook_card(layout: FindingLayout) -> Markup:
+    """All spelled out, and styled inline, since a notebook has no style sheet of ours."""
+    label = tag("small", f"{layout.severity}: {layout.cause}")
+    head = tag("p", label, tag("br"), tag("strong", sentence(layout.headline)))
+    style = f"border-left: 4px solid {_BORDERS[layout.severity]}; padding: 2px 12px; margin: 10px 0"
+    return tag("div", head, _story(layout), _evidence(layout), _advice(layout), style=style)
+
+
+def as_first_card(layout: FindingLayout, buttons: Markup) -> Markup:
+    """For the top of the page, with the evidence folded away."""
+    folded = tag("details", tag("summary", "Evidence"), _evidence(layout)) if layout.evidence else None
+    text = tag("div", tag("p", _head(layout), class_="headline"), _story(layout), folded)
+    return tag("div", text, buttons, class_=f"finding {layout.severity} first")
+
+
+def as_folded_card(layout: FindingLayout, buttons: Markup) -> Markup:
+    """One line of the page, until it is opened."""
+    folded = tag("details", tag("summary", _head(layout)), _story(layout), _evidence(layout), buttons)
+    return tag("div", folded, class_=f"finding {layout.severity} later")
+
+
+def _head(layout: FindingLayout) -> Markup:
+    badge = tag("span", layout.cause, class_="badge", title=f"Severity: {layout.severity}")
+    return join([tag("strong", sentence(layout.headline)), " ", badge])
+
+
+def _story(layout: FindingLayout) -> Markup:
+    return tag("p", sentence(f"{layout.detail} {layout.outlook}".strip()))
+
+
+def _evidence(layout: FindingLayout) -> Markup:
+    return tag("ul", *(tag("li", sentence(line)) for line in layout.evidence))
+
+
+def _advice(layout: FindingLayout) -> Markup | None:
+    return tag("p", tag("b", "Try: "), tag("code", layout.to_try)) if layout.to_try else None
