@@ -6,7 +6,8 @@ import time
 import pytest
 
 import loaderscope
-from loaderscope.cli import compare, report, summary
+from loaderscope.cli import compare, report
+from loaderscope.launcher import summary
 from loaderscope.render.html_report import html_report
 from loaderscope.store import files
 from loaderscope.store.creation import create_node

@@ -10,8 +10,8 @@ import sys
 import pytest
 
 import loaderscope
-from loaderscope.cli import launcher
-from loaderscope.cli.summary import Closing
+from loaderscope.launcher import supervising
+from loaderscope.launcher.summary import Closing
 from loaderscope.store.creation import create_node
 
 from support.jobs import LOADERSCOPE, Job, cli, write_script
@@ -218,7 +218,7 @@ def test_fail_on_does_not_pass_a_run_without_a_loader(program, code):
     ],
 )
 def test_the_gate_passes_only_what_was_judged_and_hides_no_failure(code, closing, expected):
-    assert launcher.exit_code(code, ("worker-leak",), closing) == expected
+    assert supervising.exit_code(code, ("worker-leak",), closing) == expected
 
 
 @pytest.mark.job

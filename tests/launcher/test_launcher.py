@@ -92,7 +92,7 @@ def test_the_job_has_the_terminal_and_one_ctrl_c(tmp_path):
 
 def test_the_launcher_and_collector_import_nothing_heavy():
     program = (
-        "import sys, loaderscope.cli.launcher, loaderscope.cli.summary, loaderscope.collector.loop;"
+        "import sys, loaderscope.launcher.supervising, loaderscope.launcher.summary, loaderscope.collector.loop;"
         "print(sorted({'numpy', 'pandas', 'torch', 'typer', 'rich', 'panel', 'memray', 'bokeh', 'markupsafe'}"
         " & set(sys.modules)))"
     )

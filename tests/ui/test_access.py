@@ -14,7 +14,8 @@ from bokeh.util.token import generate_jwt_token
 from tornado.httpclient import HTTPClientError, HTTPRequest
 from tornado.websocket import websocket_connect
 
-from loaderscope.ui import background, tickets
+from loaderscope.launcher import page_server
+from loaderscope.ui import tickets
 
 from support.browser import Server
 from support.generated import generate
@@ -33,7 +34,7 @@ def run(tmp_path_factory):
 @pytest.fixture(scope="module")
 def link(run):
     before = set(psutil.Process().children())
-    with background.serving(run) as link:
+    with page_server.serving(run) as link:
         (server,) = set(psutil.Process().children()) - before
         assert link.partition("=")[2] not in " ".join(server.cmdline())
         assert {each.laddr.ip for each in server.net_connections() if each.status == "LISTEN"} == {"127.0.0.1"}
@@ -104,7 +105,7 @@ def test_bad_input_gets_one_line(run, tmp_path):
 def test_the_server_ends_when_its_light_parent_is_killed(run):
     script = f"""
 import sys, time
-from loaderscope.ui.background import serving
+from loaderscope.launcher.page_server import serving
 with serving({str(run)!r}) as link:
     print(link, sorted({{"panel", "bokeh", "numpy"}} & set(sys.modules)), flush=True)
     time.sleep(600)

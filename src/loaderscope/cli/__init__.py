@@ -14,9 +14,9 @@ def main() -> None:
     try:
         # The launcher lives as long as the job, so it stays clear of Typer and Rich.
         if arguments[:1] == ["run"] and arguments[1:2] not in (["--help"], ["-h"]):
-            from loaderscope.cli import launcher
+            from loaderscope.launcher import supervising
 
-            sys.exit(launcher.launch(arguments[1:]))
+            sys.exit(supervising.launch(arguments[1:]))
         from loaderscope.cli.app import app
 
         app(prog_name="loaderscope")

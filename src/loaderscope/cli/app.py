@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from loaderscope import __version__
-from loaderscope.cli import attach, compare, demo, doctor, flame, launcher, listing, report, serve, stacks, trial
+from loaderscope.cli import attach, compare, demo, doctor, flame, listing, report, serve, stacks, trial
+from loaderscope.launcher import supervising
 
 app = typer.Typer(
     help="See why PyTorch DataLoader workers eat memory or starve the GPU, and prove the fix.",
@@ -43,7 +44,7 @@ def run(
 ) -> None:
     """Run a job and watch it, with no change to its code."""
     # Only here for its help: `main` hands `run` to the launcher before Typer is imported.
-    raise typer.Exit(launcher.launch(command))
+    raise typer.Exit(supervising.launch(command))
 
 
 app.command("demo")(demo.command)

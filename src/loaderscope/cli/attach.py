@@ -46,9 +46,9 @@ def command(
         say(f"watching process {root} in run {shlex.quote(str(node.parent.parent))}. Ctrl-C detaches.")
         say(NEEDS_THE_HOOK)
         if serve:
-            from loaderscope.ui import background
+            from loaderscope.launcher import page_server
 
-            say(f"the page is at {attached.enter_context(background.serving(node.parent.parent))}")
+            say(f"the page is at {attached.enter_context(page_server.serving(node.parent.parent))}")
         while identity.start_of(root) == started and not detached.wait(0.2):
             pass
     _summarise(node, runs_on=identity.start_of(root) == started)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from loaderscope.cli import output
-from loaderscope.cli.run_options import resolve_command
+from loaderscope.launcher.run_options import resolve_command
 from loaderscope.linux.stderr import say
 from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError, UsageError

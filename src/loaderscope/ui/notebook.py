@@ -19,10 +19,11 @@ from urllib.parse import parse_qs, urlsplit
 
 from markupsafe import Markup
 
+from loaderscope.launcher import page_server
 from loaderscope.model import words
 from loaderscope.render.markup import tag
 from loaderscope.store.reader import RunFolder
-from loaderscope.ui import background, opener, tickets
+from loaderscope.ui import opener, tickets
 from loaderscope.ui.notebook_displays import plain
 
 _MOST_SERVERS = 3
@@ -77,7 +78,7 @@ def _server_of(run: Path) -> _Server:
         while len(_servers) >= _MOST_SERVERS:
             _servers.pop(next(iter(_servers))).lifetime.close()
         lifetime = contextlib.ExitStack()
-        link = lifetime.enter_context(background.serving(run))
+        link = lifetime.enter_context(page_server.serving(run))
         address = urlsplit(link)
         _servers[run] = _Server(
             link=link,

@@ -1,4 +1,4 @@
-"""The entry of the page's server, when `background` starts it. Its one line of output is its link, or an error."""
+"""The entry of the server that `launcher.page_server` starts. Its one line of output is its link, or an error."""
 
 from __future__ import annotations
 

@@ -10,18 +10,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loaderscope import hook
-from loaderscope.cli import run_options
-from loaderscope.cli.run_options import RunOptions
 from loaderscope.collector.recorder import disk_cap
 from loaderscope.hook.site._loaderscope_signals import LAUNCHER_VARIABLE
-from loaderscope.launcher import opening, signals
+from loaderscope.launcher import opening, run_options, signals
 from loaderscope.launcher.recording import Recording
+from loaderscope.launcher.run_options import RunOptions
 from loaderscope.linux.stderr import say
 from loaderscope.model import marks
 from loaderscope.model.errors import LoaderscopeError
 
 if TYPE_CHECKING:
-    from loaderscope.cli.summary import Closing
+    from loaderscope.launcher.summary import Closing
 
 GATE_FAILED = 3
 _SUMMARY_PATIENCE = 5.0
@@ -94,9 +93,9 @@ def _watch(pid: int, recording: Recording, options: RunOptions, page: contextlib
     try:
         recording.start(pid, mode="run", memory_limit=options.memory_limit)
         if options.serve:
-            from loaderscope.ui import background
+            from loaderscope.launcher import page_server
 
-            say(f"the page is at {page.enter_context(background.serving(recording.node.parent.parent))}")
+            say(f"the page is at {page.enter_context(page_server.serving(recording.node.parent.parent))}")
     except Exception as error:  # noqa: BLE001 - whatever fails here, the job must not be abandoned
         say(f"{str(error).rstrip('.')}. The job runs on.")
 
@@ -120,7 +119,7 @@ def _close(node: Path, *, patient: bool) -> Closing | None:
 
 def _summarise(node: Path, found: list[Closing]) -> None:
     try:
-        from loaderscope.cli import summary
+        from loaderscope.launcher import summary
 
         found.append(summary.closing(node))
         lines = found[0].lines
