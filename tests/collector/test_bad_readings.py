@@ -23,6 +23,7 @@ from loaderscope.linux import limits, memory_maps, procfs, shared_memory
 from loaderscope.model import records
 from loaderscope.model.events import CollectorEvent, EndEvent, EpochEvent, FindingsEvent
 from loaderscope.model.records import NodeRow
+from loaderscope.model.requests import ReadStacks
 from loaderscope.model.spool import EpochBegan, Goodbye, LoaderSeen, LoaderSettings
 from loaderscope.store import files, requests
 from loaderscope.store import spool as spools
@@ -222,7 +223,7 @@ def test_a_dead_collector_is_replaced_by_one_that_knows_the_job(tmp_path, mode):
         assert members(node) == known
         if mode != "attach":
             eventually(node, lambda: set(node.read(records.BATCH, time.time() - 0.5)["worker"]) >= {0, 1})
-            assert all(each["frames"] for each in requests.ask(node, "stacks", timeout=PATIENCE)["processes"])
+            assert all(each.frames for each in requests.post(node, ReadStacks()).wait(PATIENCE).processes)
     finally:
         (tmp_path / "stop").touch()
         said = [process.communicate(timeout=PATIENCE)[1] for process in started]

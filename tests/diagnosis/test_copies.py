@@ -4,6 +4,7 @@ import pytest
 
 from loaderscope.linux import memory_maps
 from loaderscope.model import records
+from loaderscope.model.actions import TakeCensus
 from loaderscope.model.words import MIB
 from loaderscope.store import requests
 
@@ -83,8 +84,8 @@ def test_a_census_of_ten_million_items_copies_next_to_nothing(tmp_path):
         job.wait_for(lambda: (node.read(records.PROCESS)["fetched"] == 12).sum() >= 4, "the workers to be idle")
         before = memory_maps.detail(worker.pid).private
         for process in (worker, node.processes[0], worker):
-            found = requests.ask(node, "census", process, timeout=100)
-            assert process.role == "trainer" or found["holders"][0]["length"] == 10**7
+            found = requests.post(node, TakeCensus(), process).wait(100)
+            assert process.role == "trainer" or found.holders[0].length == 10**7
         copied = memory_maps.detail(worker.pid).private - before
         print(f"the censuses copied {copied / MIB:.1f} MiB")
         assert copied < 5 * MIB

@@ -9,7 +9,9 @@ from loaderscope.captures import captures, layout
 from loaderscope.captures.captures import Capture
 from loaderscope.captures.naming import name_of
 from loaderscope.model.errors import LoaderscopeError
-from loaderscope.store import files, requests
+from loaderscope.model.probes import CancelCapture, Cancelled
+from loaderscope.model.requests import CaptureReply, TakeCapture
+from loaderscope.store import requests
 from loaderscope.store.reader import NodeFolder, ProcessInfo
 
 _SLACK = 30.0
@@ -35,11 +37,11 @@ class Session:
         self.process = process
         self.seconds = seconds
         self.name = layout.new_name()
-        options = {"native": native, "python_allocators": python_allocators}
-        self._ticket: str | None = requests.send(node, "flame", process, name=self.name, seconds=seconds, **options)
+        request = TakeCapture(name=self.name, seconds=seconds, native=native, python_allocators=python_allocators)
+        self._ticket: requests.Ticket[CaptureReply] | None = requests.post(node, request, process)
         self._deadline = time.monotonic() + layout.START_PATIENCE + seconds + layout.SUMMARY_PATIENCE + _SLACK
         self._began: float | None = None
-        self._cancellation: str | None = None
+        self._cancellation: requests.Ticket[Cancelled] | None = None
 
     @property
     def progress(self) -> tuple[str, float]:
@@ -59,7 +61,7 @@ class Session:
         """`poll` then gives what was recorded so far."""
         if self._cancellation is None:
             with contextlib.suppress(LoaderscopeError):  # the job has ended, and the capture with it
-                self._cancellation = requests.send(self.node, "flame_cancel", self.process, name=self.name)
+                self._cancellation = requests.post(self.node, CancelCapture(self.name), self.process)
 
     def poll(self) -> Capture | None:
         """The capture, once it is saved."""
@@ -71,7 +73,7 @@ class Session:
         if self._ticket is None and captures.has(self.node, self.name, layout.STACKS_FILE):
             if self._cancellation is not None:
                 with contextlib.suppress(LoaderscopeError):
-                    requests.wait(self.node, self._cancellation, 0)
+                    self._cancellation.wait(0)
             return Capture(self.node, self.name)
         if time.monotonic() > self._deadline:
             raise LoaderscopeError(
@@ -79,15 +81,15 @@ class Session:
             )
         return None
 
-    def _take_reply(self, ticket: str) -> None:
+    def _take_reply(self, ticket: requests.Ticket[CaptureReply]) -> None:
         has_ended = self.node.status != "running"
-        if not has_ended and f"{ticket}.json" not in files.entries(self.node.path / requests.REPLIES, folders=False):
+        if not has_ended and not ticket.is_answered():
             return
         self._ticket = None
         if has_ended:  # the process that saves the capture may outlive the job
             self._deadline = time.monotonic() + _ORPHAN_PATIENCE
         try:
-            gone = requests.wait(self.node, ticket, 0).get("gone")
+            gone = ticket.wait(0).gone
         except LoaderscopeError:
             self.node.refresh()
             if self.node.processes[self.process.key].ended is None or self._began is not None:

@@ -5,34 +5,22 @@ from __future__ import annotations
 import dataclasses
 import html
 import time
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass
 
+from loaderscope.adapters import pytorch
 from loaderscope.captures import naming
-from loaderscope.model import words
+from loaderscope.model import probes, words
 from loaderscope.model.errors import LoaderscopeError
-from loaderscope.model.events import DeathEvent
+from loaderscope.model.events import DeathEvent, StoredFrame
 from loaderscope.model.records import FORMAT
+from loaderscope.model.requests import ProcessStack, ReadStacks
 from loaderscope.store import requests
-from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
-from loaderscope.store.shapes import FRAMES, many, number, optional, record, text, whole
+from loaderscope.store.reader import ProcessInfo, RunFolder
 
 _PATIENCE = 15.0
 _OTHER_NODES_PATIENCE = 4.5
 _MOST_DEATHS = 16
-_REPLY = record(
-    processes=many(
-        record(
-            pid=whole,
-            role=text,
-            frames=FRAMES,
-            missing=optional(text),
-            indices=optional(many(whole)),
-            fetching_seconds=optional(number),
-            **dict.fromkeys(("rank", "loader", "worker"), optional(whole)),
-        )
-    )
-)
 
 
 @dataclass(frozen=True)
@@ -84,7 +72,7 @@ class Stacks:
     processes: tuple[Stack, ...]
     deaths: tuple[Stack, ...]
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         return {"format": FORMAT} | dataclasses.asdict(self)
 
     def _repr_html_(self) -> str:
@@ -107,16 +95,17 @@ def stacks(run: RunFolder) -> Stacks:
     found: list[Stack] = []
     began = time.monotonic()
     problems = []
-    tickets = [(node, requests.send(node, "stacks")) for node in run.nodes if node.status == "running"]
-    for node, ticket in tickets:
+    tickets = [requests.post(node, ReadStacks()) for node in run.nodes if node.status == "running"]
+    for ticket in tickets:
+        node = ticket.node
         # Once some node has answered, a silent one is not worth a long wait.
         patience = began + (_OTHER_NODES_PATIENCE if found else _PATIENCE) - time.monotonic()
         try:
-            found += _stacks_in(node, requests.wait(node, ticket, max(0.5, patience)))
+            found += [_live_stack(node.host, each) for each in ticket.wait(max(0.5, patience)).processes]
         except LoaderscopeError as error:
             problems.append(error)
             live = [each for each in node.processes.values() if each.ended is None and each.role != "other"]
-            found += [_stack(each, [], missing="Its node did not answer.") for each in live]
+            found += [_stack(each, missing="Its node did not answer.") for each in live]
     if problems and len(problems) == len(tickets):
         raise problems[0]
     if not found and not left:
@@ -128,43 +117,51 @@ def stacks(run: RunFolder) -> Stacks:
 def deaths(run: RunFolder) -> tuple[Stack, ...]:
     """Only a crash leaves frames. A killed process has no time to."""
     return tuple(
-        _stack(node.processes[event.process], list(map(asdict, event.frames)), indices=tuple(event.indices))
+        _stack(node.processes[event.process], frames=event.frames, indices=event.indices)
         for node in run.nodes
         for event in node.events_of(DeathEvent)
         if event.frames and event.process in node.processes
     )[-_MOST_DEATHS:]
 
 
-def _stack(process: ProcessInfo, frames: list[dict[str, Any]], **more: Any) -> Stack:
-    identity = (process.host, process.pid, process.rank, process.role, process.loader, process.worker)
-    return Stack(*identity, _frames(frames), **more)
-
-
-def _stacks_in(node: NodeFolder, reply: dict[str, Any]) -> list[Stack]:
-    if not _REPLY(reply):
-        raise LoaderscopeError(f"The reply from {node.host} is damaged. Use the same loaderscope version as the job.")
-    return [
-        Stack(
-            *(node.host, each["pid"], each["rank"], each["role"], each["loader"], each["worker"]),
-            *(_frames(each["frames"]), tuple(each["indices"] or ()), each["fetching_seconds"], each["missing"]),
-        )
-        for each in reply["processes"]
-    ]
-
-
-def _frames(frames: list[dict[str, Any]]) -> tuple[Frame, ...]:
-    return tuple(
-        Frame(
-            *(frame["function"], frame["file"], frame["line"]),
-            *(frame["source"] if text(frame.get("source")) else "", frame.get("user") is True),
-        )
-        for frame in frames
+def _stack(
+    process: ProcessInfo, *, frames: Iterable[StoredFrame] = (), indices: Iterable[int] = (), missing: str | None = None
+) -> Stack:
+    return Stack(
+        host=process.host,
+        pid=process.pid,
+        rank=process.rank,
+        role=process.role,
+        loader=process.loader,
+        worker=process.worker,
+        frames=tuple(map(_frame, frames)),
+        indices=tuple(indices),
+        missing=missing,
     )
+
+
+def _live_stack(host: str, found: ProcessStack) -> Stack:
+    return Stack(
+        host=host,
+        pid=found.pid,
+        rank=found.rank,
+        role=found.role,
+        loader=found.loader,
+        worker=found.worker,
+        frames=tuple(map(_frame, found.frames)),
+        indices=tuple(found.indices),
+        fetching_seconds=found.fetching_seconds,
+        missing=found.missing,
+    )
+
+
+def _frame(frame: StoredFrame | probes.Frame) -> Frame:
+    return Frame(function=frame.function, file=frame.file, line=frame.line, source=frame.source, user=frame.user)
 
 
 def groups(found: Stacks) -> list[Group]:
     """Crashes first, then the stacks that have been in one fetch for the longest."""
-    same: dict[Any, list[Stack]] = {}
+    same: dict[tuple[object, ...], list[Stack]] = {}
     for stack in found.processes:
         # By place alone: a stack taken by signal names a method without its class.
         same.setdefault((stack.missing, *((frame.file, frame.line) for frame in stack.frames)), []).append(stack)
@@ -188,7 +185,7 @@ def _group(members: list[Stack], *, crashed: bool = False) -> Group:
 
 
 def _is_idle(frames: tuple[Frame, ...]) -> bool:
-    return len(frames) > 1 and frames[-1].function == "_worker_loop" and frames[-2].file.endswith("queues.py")
+    return len(frames) > 1 and pytorch.is_waiting_for_task(frames[-1].function, frames[-2].file)
 
 
 def _fetch_note(stack: Stack, crashed: bool) -> str:

@@ -1,7 +1,7 @@
 """Requests: from readers through the run folder, and to hooked processes through the spool.
 
 A reader's request is passed on to its process, unless `entries.HANDLERS` names a module for it. That module's generator
-`handle(dispatcher, process, **arguments)` yields while it waits, and returns the reply.
+`handle(dispatcher, process, request)` yields while it waits, and returns the reply.
 """
 
 from __future__ import annotations
@@ -9,14 +9,14 @@ from __future__ import annotations
 import contextlib
 import importlib
 import itertools
-from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from collections.abc import Generator, Mapping
+from typing import NamedTuple, TypeVar
 
 from loaderscope.collector.decoding import Received
 from loaderscope.collector.job import Job
 from loaderscope.collector.notes import Notes
 from loaderscope.collector.processes import Tracked
-from loaderscope.model import actions, entries, probes, words
+from loaderscope.model import actions, entries, requests, words
 from loaderscope.model.actions import Failure, Reply, Request
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import files
@@ -25,13 +25,6 @@ from loaderscope.store.spool import Spool
 
 Returned = TypeVar("Returned")
 Task = Generator[None, None, Returned]
-JsonObject = dict[str, object]
-_PASSED_ON: dict[str, Callable[..., Request[Any]]] = {
-    "census": actions.TakeCensus,
-    "flame_cancel": probes.CancelCapture,
-    "profile": probes.TakeProfile,
-    "snapshot": probes.TakeSnapshot,
-}
 _PASSED_ON_SECONDS = 120.0
 
 
@@ -92,32 +85,35 @@ class Dispatcher:
                 if next(task, True) is None:
                     self._tasks.append(task)
 
-    def _serve(self, name: str, request: dict[str, Any]) -> Task[None]:
+    def _serve(self, name: str, stored: Mapping[str, object]) -> Task[None]:
         try:
-            reply = yield from self._handle(request)
+            reply = yield from self._handle(stored)
         except LoaderscopeError as error:
-            reply = {"error": str(error)}
+            reply = Failure(str(error))
         except Exception as error:  # noqa: BLE001 - a failed request is its asker's problem, and no gap in the run
-            reply = {"error": f"The collector could not handle the request: {error!r}"}
+            reply = Failure(f"The collector could not handle the request: {error!r}")
         self.recorder.flush()  # so that the asker finds the events that its request caused
         with self.recorder.attempt("replies"), contextlib.suppress(OSError):
-            files.write_object(self.recorder.folder / REPLIES / name, reply)
+            files.write_object(self.recorder.folder / REPLIES / name, actions.as_json(reply))
 
-    def _handle(self, request: dict[str, Any]) -> Task[JsonObject]:
-        action = str(request["action"])
-        key = request["process"]
-        arguments = request["arguments"]
+    def _handle(self, stored: Mapping[str, object]) -> Task[NamedTuple]:
+        action = str(stored["action"])
+        key = stored["process"]
         process = next((each for each in self.job.processes.live.values() if each.key == key), None)
         if key is not None and process is None:
             raise LoaderscopeError("That process has ended. Workers restart each epoch, so try again.")
+        unknown = LoaderscopeError(f"{action!r} is not a request. Use the same loaderscope version as the job.")
+        if action not in requests.BY_ACTION:
+            raise unknown
+        request = requests.from_json(requests.BY_ACTION[action], stored["arguments"])
         if action in entries.HANDLERS:
             handler = importlib.import_module(entries.HANDLERS[action])
-            reply: JsonObject = yield from handler.handle(self, process, **arguments)
+            reply: NamedTuple = yield from handler.handle(self, process, request)
             return reply
-        if process is None or action not in _PASSED_ON:
-            raise LoaderscopeError(f"{action!r} is not a request. Use the same loaderscope version as the job.")
-        answer = yield from self.ask(process, _PASSED_ON[action](**arguments), _PASSED_ON_SECONDS)
+        if process is None:
+            raise unknown
+        answer: NamedTuple | None = yield from self.ask(process, request, _PASSED_ON_SECONDS)
         if answer is None:
             why = "has ended" if process.ended else f"did not answer within {words.duration(_PASSED_ON_SECONDS)}"
             raise LoaderscopeError(f"{process.name.capitalize()} {why}. `loaderscope stacks` shows what the job does.")
-        return actions.as_json(answer)
+        return answer

@@ -4,70 +4,112 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic
 
 from loaderscope.model import words
+from loaderscope.model.actions import Reply
 from loaderscope.model.errors import LoaderscopeError
-from loaderscope.store import files
-from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
+from loaderscope.model.requests import ReaderRequest, TrialStarted, as_json, from_json
+from loaderscope.store import checked, files
+
+if TYPE_CHECKING:
+    from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
 
 REQUESTS = "requests"
 REPLIES = "replies"
 
 
-def send(node: NodeFolder, action: str, process: ProcessInfo | None = None, **arguments: Any) -> str:
-    """Leave a request for a node's collector, which handles it or passes it to the process. Returns its ticket."""
+@dataclass(frozen=True)
+class Ticket(Generic[Reply]):
+    """Stands for the reply to a request that was left for a collector."""
+
+    node: NodeFolder
+    file: str
+    reply: type[Reply]
+
+    def is_answered(self) -> bool:
+        return self.file in files.entries(self.node.path / REPLIES, folders=False)  # listing defeats NFS's cache
+
+    def wait(self, seconds: float) -> Reply:
+        """The reply, which can be taken once. One that reports an error is raised."""
+        node = self.node
+        deadline = time.monotonic() + seconds
+        while True:
+            ended = node.status != "running"
+            if self.is_answered():
+                return self._take()
+            if ended or time.monotonic() > deadline:
+                (node.path / REQUESTS / self.file).unlink(missing_ok=True)
+                problem = "ended before it answered" if ended else f"did not answer within {words.duration(seconds)}"
+                raise LoaderscopeError(f"The job on {node.host} {problem}. `loaderscope report` shows its state.")
+            time.sleep(0.03)
+            node.refresh()
+
+    def _take(self) -> Reply:
+        stored = files.read_object(self.node.path, REPLIES, self.file)
+        (self.node.path / REPLIES / self.file).unlink(missing_ok=True)
+        if stored and "error" in stored:
+            raise LoaderscopeError(str(stored["error"]))
+        reply = _checked(stored, self.reply)
+        if reply is None:
+            raise LoaderscopeError(
+                f"The reply from {self.node.host} is damaged. Use the same loaderscope version as the job."
+            )
+        return reply
+
+
+def _checked(stored: object, wanted: type[Reply]) -> Reply | None:
+    import msgspec  # the collector imports this module too
+
+    try:
+        reply = msgspec.convert(msgspec.to_builtins(from_json(wanted, stored)), wanted, str_keys=True)
+    except (msgspec.ValidationError, TypeError, UnicodeError, OverflowError):
+        return None
+    return reply if checked.is_bounded(stored) else None
+
+
+def post(node: NodeFolder, request: ReaderRequest[Reply], process: ProcessInfo | None = None) -> Ticket[Reply]:
+    """Leave a request for a node's collector, which handles it or passes it to the process."""
+    return Ticket(node, _leave(node, as_json(request, process.key if process else None)), request.reply)
+
+
+def _leave(node: NodeFolder, request: dict[str, object]) -> str:
     node.refresh()
     if node.status != "running":
         raise LoaderscopeError(f"The job on {node.host} is no longer running ({node.status}). This needs a live job.")
-    ticket = f"{time.time_ns():x}-{os.urandom(4).hex()}"
-    request = {"action": action, "process": process and process.key, "arguments": arguments}
+    file = f"{time.time_ns():x}-{os.urandom(4).hex()}.json"
     try:
-        files.write_object(node.path / REQUESTS / f"{ticket}.json", request)
+        files.write_object(node.path / REQUESTS / file, request)
     except OSError as error:
         raise LoaderscopeError(
             f"Cannot leave a request in {node.path}: {error.strerror}. Free some space, or ask as the job's owner."
         ) from error
-    return ticket
+    return file
 
 
-def wait(node: NodeFolder, ticket: str, seconds: float, cancelled: Callable[[], bool] = bool) -> dict[str, Any]:
-    """The reply to a request. One that reports an error is raised."""
-    deadline = time.monotonic() + seconds
-    while True:
-        ended = node.status != "running"
-        if f"{ticket}.json" in files.entries(node.path / REPLIES, folders=False):  # listing defeats NFS's cache
-            reply = files.read_object(node.path, REPLIES, f"{ticket}.json") or {"error": "The reply was damaged."}
-            (node.path / REPLIES / f"{ticket}.json").unlink(missing_ok=True)
-            if "error" in reply:
-                raise LoaderscopeError(str(reply["error"]))
-            return reply
-        if ended or cancelled() or time.monotonic() > deadline:
-            (node.path / REQUESTS / f"{ticket}.json").unlink(missing_ok=True)
-            problem = "ended before it answered" if ended else f"did not answer within {words.duration(seconds)}"
-            raise LoaderscopeError(f"The job on {node.host} {problem}. `loaderscope report` shows its state.")
-        time.sleep(0.03)
-        node.refresh()
+def send(node: NodeFolder, action: str, process: ProcessInfo | None = None, **arguments: Any) -> str:
+    """The untyped form of `post`."""
+    request = {"action": action, "process": process and process.key, "arguments": arguments}
+    return _leave(node, dict(request)).removesuffix(".json")
 
 
-def ask(
-    node: NodeFolder, action: str, process: ProcessInfo | None = None, *, timeout: float = 15, **arguments: Any
-) -> dict[str, Any]:
-    return wait(node, send(node, action, process, **arguments), timeout)
+def ask(node: NodeFolder, action: str, *, timeout: float, **arguments: Any) -> None:
+    """The untyped form of `post(...).wait(timeout)`, for a trial."""
+    Ticket(node, f"{send(node, action, **arguments)}.json", TrialStarted).wait(timeout)
 
 
 _USE_WATCH = "If the job runs with `python -I`, call `loaderscope.watch()` in the script."
 
 
 def no_loader_yet(run: RunFolder) -> LoaderscopeError:
-    if all(node.info["mode"] == "attach" for node in run.nodes) and run.nodes:
+    if all(node.about.mode == "attach" for node in run.nodes) and run.nodes:
         return LoaderscopeError(
             f'Run "{run.name}" was attached from outside, and this needs the hook. '
             "Start the job with `loaderscope run`."
         )
     when = "has started" if run.status == "running" else "started"
-    is_watched = any(node.info["mode"] == "watch" for node in run.nodes)
+    is_watched = any(node.about.mode == "watch" for node in run.nodes)
     remedy = "Iterate one while it is watched." if is_watched else _USE_WATCH
     return LoaderscopeError(f'No DataLoader {when} in run "{run.name}"{" yet" * (run.status == "running")}. ' + remedy)
 

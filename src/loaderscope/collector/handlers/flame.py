@@ -11,13 +11,14 @@ from typing import Any
 
 from loaderscope.captures import layout
 from loaderscope.collector.capture import Capturing
-from loaderscope.collector.dispatcher import Dispatcher, JsonObject, Task
+from loaderscope.collector.dispatcher import Dispatcher, Task
 from loaderscope.collector.processes import Tracked
 from loaderscope.model import words
-from loaderscope.model.actions import Failure, as_json
+from loaderscope.model.actions import Failure
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.probes import CancelCapture, CaptureEnded, ReleaseCaptureFiles, StartCapture
 from loaderscope.model.records import FORMAT
+from loaderscope.model.requests import CaptureReply, TakeCapture
 from loaderscope.store import files
 
 _LEAST_BYTES = 4 * words.MIB
@@ -25,20 +26,21 @@ _LEAST_DISK = 16 * words.MIB
 _STOP_PATIENCE = 10.0
 _EXIT_PATIENCE = 5.0
 _CLOSING_PATIENCE = 3.0
+JsonObject = dict[str, object]
 _Answer = CaptureEnded | Failure | None
 
 
-def handle(
-    dispatcher: Dispatcher, process: Tracked, name: str, seconds: float, native: bool, python_allocators: bool
-) -> Task[JsonObject]:
-    """The reply comes once the capture is saved. It has "gone" if the process ended before it began."""
+def handle(dispatcher: Dispatcher, process: Tracked, request: TakeCapture) -> Task[CaptureReply]:
+    """The reply comes once the capture is saved."""
+    name = request.name
+    seconds = request.seconds
     layout.check_seconds(seconds)
     if not layout.NAME.fullmatch(name):
         raise LoaderscopeError(f"{name!r} is not a capture's name. Use the same loaderscope version as the job.")
     if process in dispatcher.job.capture_listeners:
         raise LoaderscopeError(f"{process.name.capitalize()} is already being captured. Wait until that has ended.")
     capturing = Capturing(name, process, seconds, _most_bytes(dispatcher))
-    options = {"native": bool(native), "python_allocators": bool(python_allocators)}
+    options = {"native": bool(request.native), "python_allocators": bool(request.python_allocators)}
     about: dict[str, Any] = {
         "format": FORMAT,
         "process": process.key,
@@ -47,7 +49,7 @@ def handle(
         **options,
     }
     folder = _make_folder(dispatcher.recorder.folder / layout.CAPTURES, name)
-    request = StartCapture(
+    start = StartCapture(
         name=name,
         seconds=seconds,
         most_bytes=capturing.most_bytes,
@@ -57,7 +59,7 @@ def handle(
     dispatcher.job.capture_listeners[process] = capturing.hear
     try:
         try:
-            answer = yield from _record(dispatcher, capturing, request, folder, about)
+            answer = yield from _record(dispatcher, capturing, start, folder, about)
         finally:
             del dispatcher.job.capture_listeners[process]
         if capturing.began is None:
@@ -70,7 +72,7 @@ def handle(
             shutil.rmtree(folder, ignore_errors=True)
     dispatcher.recorder.event("capture", about["started"], seconds=about["seconds"], process=process.key, capture=name)
     yield from _finish(dispatcher, saver, folder, about)
-    return {"saved": True}
+    return CaptureReply(saved=True)
 
 
 def _most_bytes(dispatcher: Dispatcher) -> int:
@@ -138,11 +140,11 @@ def _record(
             yield
 
 
-def _not_begun(process: Tracked, answer: _Answer, *, closing: bool) -> JsonObject:
+def _not_begun(process: Tracked, answer: _Answer, *, closing: bool) -> CaptureReply:
     if isinstance(answer, Failure):
-        return as_json(answer)
+        raise LoaderscopeError(answer.error)
     if process.ended or process.goodbye or closing:
-        return {"gone": True}
+        return CaptureReply(gone=True)
     if answer is not None:
         raise LoaderscopeError(
             f"The collector may not open the files of {process.name} in /proc. Run the job as the user who started it."

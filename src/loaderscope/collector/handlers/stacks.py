@@ -7,19 +7,20 @@ import os
 from typing import Any
 
 from loaderscope.collector import dumps
-from loaderscope.collector.dispatcher import Dispatcher, JsonObject, Task
+from loaderscope.collector.dispatcher import Dispatcher, Task
 from loaderscope.collector.processes import Tracked
 from loaderscope.linux import open_files, procfs
 from loaderscope.model import spool
 from loaderscope.model.actions import as_json
 from loaderscope.model.probes import Frame, ReadStack, Stack
+from loaderscope.model.requests import NodeStacks, ProcessStack, ReadStacks
 from loaderscope.store import files
 
 _HELPER_PATIENCE = 1.5
 _SIGNAL_PATIENCE = 1.5
 
 
-def handle(dispatcher: Dispatcher, process: Tracked | None) -> Task[JsonObject]:
+def handle(dispatcher: Dispatcher, process: Tracked | None, request: ReadStacks) -> Task[NodeStacks]:
     wanted = [process] if process else [each for each in dispatcher.job.processes.live.values() if each.role != "other"]
     pending = [_for_reader(dispatcher, each) for each in wanted]
     stacks = []
@@ -32,20 +33,22 @@ def handle(dispatcher: Dispatcher, process: Tracked | None) -> Task[JsonObject]:
                 stacks.append(finished.value)
         if pending:
             yield
-    return {"processes": stacks}
+    return NodeStacks(stacks)
 
 
-def _for_reader(dispatcher: Dispatcher, process: Tracked) -> Task[JsonObject]:
+def _for_reader(dispatcher: Dispatcher, process: Tracked) -> Task[ProcessStack]:
     stack, missing = yield from stack_of(dispatcher, process, user_asked=True)
-    return {
-        "pid": process.pid,
-        "rank": process.rank,
-        "role": process.role,
-        "worker": process.worker,
-        "loader": process.loader and process.loader.number,
-        "missing": missing,
-        **as_json(stack),
-    }
+    return ProcessStack(
+        pid=process.pid,
+        rank=process.rank,
+        role=process.role,
+        worker=process.worker,
+        loader=process.loader.number if process.loader else None,
+        missing=missing,
+        frames=stack.frames,
+        indices=stack.indices,
+        fetching_seconds=stack.fetching_seconds,
+    )
 
 
 def stack_of(dispatcher: Dispatcher, process: Tracked, *, user_asked: bool = False) -> Task[tuple[Stack, str | None]]:

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
-import importlib
-from typing import Any
+import dataclasses
+import pkgutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
 
-from loaderscope.collector.dispatcher import Dispatcher, JsonObject, Task
+from loaderscope.collector.dispatcher import Dispatcher, Task
 from loaderscope.collector.processes import Tracked
 from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.requests import TRIALS, StartTrial, TrialStarted, from_json
+from loaderscope.model.trial_plan import Plan
 from loaderscope.store import files
 
+_Start = Callable[[Plan, Path], tuple[str, subprocess.Popen[bytes]]]
 
-def handle(dispatcher: Dispatcher, process: Tracked | None, name: str, plan: dict[str, Any]) -> Task[JsonObject]:
-    # The sandbox stands above the collector, which only starts it.
-    supervisor = importlib.import_module(Program.SUPERVISOR.value)
+
+def handle(dispatcher: Dispatcher, process: Tracked | None, request: StartTrial) -> Task[TrialStarted]:
     run = dispatcher.recorder.folder.parent.parent
-    trials = run / supervisor.folders.TRIALS
-    if name not in files.entries(trials, folders=True):
+    trials = run / TRIALS
+    if request.name not in files.entries(trials, folders=True):
         raise LoaderscopeError(f"The trial's folder is not in {trials}. Ask as the job's owner.")
     # A request never names a command to run, and the run may lie at another path on this host.
-    asked = supervisor.Plan(**plan | {"route": "snapshot", "command": [], "job": plan["job"] | {"run": str(run)}})
-    _, starter = supervisor.start(asked, trials / name)
+    fields = dataclasses.asdict(request.plan)
+    plan = from_json(Plan, fields | {"route": "snapshot", "command": [], "job": fields["job"] | {"run": str(run)}})
+    # The supervisor stands above the collector, which only starts it.
+    start: _Start = pkgutil.resolve_name(f"{Program.SUPERVISOR.value}:start")
+    _, starter = start(plan, trials / request.name)
     while starter.poll() is None:
         yield
-    return {"started": True}
+    return TrialStarted()
