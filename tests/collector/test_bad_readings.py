@@ -16,12 +16,12 @@ from loaderscope.collector.loop import Collector
 from loaderscope.collector.offsets import Offsets
 from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis import rules
-from loaderscope.diagnosis.evidence import Judgement
+from loaderscope.diagnosis.evidence import Ruling
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.launcher import keeper
 from loaderscope.linux import limits, memory_maps, procfs, shared_memory
 from loaderscope.model import records
-from loaderscope.model.events import CollectorEvent, EndEvent, EpochEvent, FindingsEvent
+from loaderscope.model.events import CollectorEvent, EndEvent, EpochEvent, FindingsEvent, GapEvent
 from loaderscope.model.records import NodeRow
 from loaderscope.model.requests import ReadStacks
 from loaderscope.model.spool import EpochBegan, Goodbye, LoaderSeen, LoaderSettings
@@ -82,7 +82,7 @@ def test_a_failed_reading_is_a_gap_and_the_rest_is_recorded(tmp_path, monkeypatc
 
 def test_a_bad_rule_message_or_request_silences_no_other(tmp_path, monkeypatch):
     def sound(evidence):
-        yield Judgement("limit", Finding("near-limit", "note", None, "Still judged."))
+        yield Ruling("limit", Finding("near-limit", "note", None, "Still judged."))
 
     def send(spool, node):
         spools.send(spool.path, Goodbye(failed="not a bool"))
@@ -102,7 +102,7 @@ def test_a_bad_rule_message_or_request_silences_no_other(tmp_path, monkeypatch):
 def test_a_second_writer_goes_on_after_a_torn_end(tmp_path):
     node = create_node(tmp_path / "run", ["job"], mode="run", environment={}, directory="/")
     first = NodeWriter(node)
-    first.event({"kind": "gap", "time": 1, "what": "first", "why": ""})
+    first.event(GapEvent(time=1, what="first", why=""))
     for second in range(1, 100):
         first.add(records.NODE, NodeRow(second, total=1000 if second == 90 else 1))
     first.flush()
@@ -110,7 +110,7 @@ def test_a_second_writer_goes_on_after_a_torn_end(tmp_path):
         with open(node / name, "ab") as file:
             file.write(b'{"ki')
     later = NodeWriter(node)
-    later.event({"kind": "gap", "time": 1, "what": "second", "why": ""})
+    later.event(GapEvent(time=1, what="second", why=""))
     for second in range(100, 200):
         later.add(records.NODE, NodeRow(second, total=2))
     later.close()

@@ -9,7 +9,7 @@ import loaderscope
 from loaderscope.cli import compare, report
 from loaderscope.launcher import summary
 from loaderscope.render.html_report import html_report
-from loaderscope.store import files
+from loaderscope.store import checked, files
 from loaderscope.store.creation import create_node
 from loaderscope.store.reader import RunFolder
 from loaderscope.store.writer import NodeWriter
@@ -23,7 +23,7 @@ def stored(path, events, mode="run"):
     node = create_node(path, ["python", "train.py"], mode=mode, environment={}, directory="/")
     writer = NodeWriter(node)
     for event in events:
-        writer.event(event | {"time": time.time()})
+        writer.event(checked.event(event | {"time": time.time()}))
     writer.close()
     files.write_object(node / "exit.json", END | {"time": time.time()})
     return node

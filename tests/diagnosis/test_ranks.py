@@ -14,6 +14,7 @@ from loaderscope.diagnosis.review import findings_of
 from loaderscope.model import records
 from loaderscope.model.records import NodeRow, PaceRow
 from loaderscope.model.words import GIB, MIB
+from loaderscope.store import checked
 from loaderscope.store.creation import create_node
 from loaderscope.store.reader import RunFolder
 from loaderscope.store.writer import DEFAULT_DISK_CAP, NodeWriter
@@ -33,7 +34,7 @@ def write_node(run, paces, *, skew=0, holders=None, findings=(), total=8 * GIB, 
     writer, start = NodeWriter(folder, DEFAULT_DISK_CAP), time.time() - 60 + skew
 
     def event(kind, **fields):
-        writer.event({"kind": kind, "time": start, **fields})
+        writer.event(checked.event({"kind": kind, "time": start, **fields}))
 
     event("collector", pid=99, started=1, machine="elsewhere")
     event("limit", bytes=16 * GIB, source="cgroup")

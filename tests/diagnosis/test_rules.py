@@ -14,10 +14,21 @@ from loaderscope.diagnosis.finding import Finding, ranked
 from loaderscope.diagnosis.forecast import Driver, forecast
 from loaderscope.model.actions import Census
 from loaderscope.model.records import GAP, NodeRow, PaceRow, ProcessRow
+from loaderscope.model.spool import LoaderSettings
 from loaderscope.model.words import GIB, MIB
 
-SETTINGS = {"dataset": "Data", "iterable": False, "num_workers": 1, "batch_size": 1, "prefetch_factor": 2}
-SETTINGS |= {"persistent_workers": True, "shuffled": True, "start_method": "fork"}
+SETTINGS = LoaderSettings(
+    dataset="Data",
+    type="DataLoader",
+    rank=0,
+    iterable=False,
+    num_workers=1,
+    batch_size=1,
+    prefetch_factor=2,
+    persistent_workers=True,
+    shuffled=True,
+    start_method="fork",
+)
 LIMIT = 64 * GIB
 seeds, lengths = st.integers(0, 2**32), st.sampled_from([60, 600, 86_400])
 few = settings(max_examples=25)
@@ -127,7 +138,7 @@ def test_nothing_measured_is_nothing_found():
 
 def starving(cores, private, workers):
     trainer = Member(0, 1, 0, "trainer", 0, hooked=True)
-    loader = Loader(0, 0, 0, trainer, SETTINGS | {"num_workers": workers})
+    loader = Loader(0, 0, 0, 0, trainer, SETTINGS._replace(num_workers=workers))
     for number in range(workers):
         loader.workers.append(Member(number + 1, 2, 0, "worker", 0, loader, number, hooked=True))
         loader.workers[-1].rows.add(ProcessRow(9, number + 1, private=private))
@@ -181,7 +192,7 @@ def test_a_look_at_one_batch_is_no_slow_start_and_a_long_epoch_withdraws_one():
 def test_a_validation_loaders_start_is_a_share_of_the_whole_job(training, said):
     evidence = starving(2, MIB, 1)
     (train,), cycle = evidence.loaders, training + 2
-    validation = Loader(1, 1, 0, train.trainer, SETTINGS | {"persistent_workers": False})
+    validation = Loader(1, 1, 0, 1, train.trainer, SETTINGS._replace(persistent_workers=False))
     for began in (0, cycle):
         train.epochs.append(Epoch(began, False, batches=50, last_batch=began + training))
         validation.epochs.append(Epoch(began + training, True, 1, batches=5, last_batch=began + cycle))
@@ -217,7 +228,8 @@ def test_two_of_many_workers_that_begin_alike_are_chance(starts, repeats):
 def test_a_stream_that_only_loads_a_tokenizer_holds_no_buffer():
     evidence = starving(2, MIB, 1)
     (loader,), worker = evidence.loaders, Member(5, 5, 0, "worker", worker=0, hooked=True, anonymous_at_start=GIB)
-    loader.settings["iterable"], loader.workers, worker.loader, worker.read_at_start = True, [worker], loader, 0
+    loader.settings = loader.settings._replace(iterable=True)
+    loader.workers, worker.loader, worker.read_at_start = [worker], loader, 0
     for second in range(1, 10):
         worker.add_row(ProcessRow(second, 5, anonymous=GIB + 95 * MIB, fetched=50 * second, all_read=50 * second * MIB))
     assert "stream-buffer" not in warnings(rules.judge(evidence)[0])

@@ -9,7 +9,7 @@ import loaderscope
 from loaderscope.collector.pace import Pace
 from loaderscope.diagnosis.evidence import Loader
 from loaderscope.model import records
-from loaderscope.model.spool import BATCH_FRAME, FRAME_HEAD, Batch, FetchEnd
+from loaderscope.model.spool import BATCH_FRAME, FRAME_HEAD, Batch, FetchEnd, LoaderSettings
 from loaderscope.store.spool import Spool
 
 from support.jobs import Job
@@ -52,7 +52,7 @@ def test_held_batches_do_not_make_a_steady_rate_or_queue_waver():
     recorder = SimpleNamespace(
         epoch=0.0, now=lambda: 0.0, add=lambda table, row: table is records.PACE and rows.append(row)
     )
-    pace = Pace(loader := Loader(0, 0, 0, None, {"num_workers": 1}), recorder)
+    pace = Pace(loader := Loader(0, 0, 0, 0, None, LoaderSettings("Rows", "DataLoader", 1, "fork", 0)), recorder)
     for number in range(1, 600):  # each is finished two batches ahead
         pace.fetched(0, FetchEnd((number - 2) / 100, 0.001, 0.001, number), restarted=False)
     for second, held in enumerate([0, 4, 1, 4, 0], 1):

@@ -215,7 +215,7 @@ def test_a_jump_of_the_clock_moves_nothing(tmp_path, monkeypatch):
     recorder = Recorder(create_node(tmp_path / "run", ["job"], mode="run", environment={}, directory="/"))
     before = recorder.now()
     monkeypatch.setattr(time, "time", lambda: before - 86_400)
-    recorder.event("gap", what="a", why="b")
+    recorder.gap("a", "b")
     recorder.flush()
     assert RunFolder(tmp_path / "run").nodes[0].events[-1].time == pytest.approx(before, abs=600)
 

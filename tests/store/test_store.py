@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from loaderscope.model import records, words
 from loaderscope.model.errors import UsageError
+from loaderscope.model.events import GapEvent
 from loaderscope.model.records import BatchRow, Histogram, PaceRow, ProcessRow
 from loaderscope.store import secrets, tables
 from loaderscope.store.creation import create_node
@@ -22,7 +23,7 @@ def capped(tmp_path_factory):
     """A run that has outgrown its cap, and has not been closed."""
     node = create_node(tmp_path_factory.mktemp("capped"), ["job"], mode="run", environment={}, directory="/")
     writer = NodeWriter(node, disk_cap=words.MIB)
-    writer.event({"kind": "gap", "time": START, "what": "gpu", "why": "none"})
+    writer.event(GapEvent(time=START, what="gpu", why="none"))
     for second in range(SECONDS):
         for process in range(2):
             writer.add(records.PROCESS, ProcessRow(START + second, process, private=9e9 if second == SPIKE else second))

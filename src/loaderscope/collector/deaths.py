@@ -12,7 +12,7 @@ from loaderscope.collector.processes import Tracked
 from loaderscope.diagnosis.evidence import Death
 from loaderscope.linux import procfs, traits
 from loaderscope.model import records, spool
-from loaderscope.model.actions import as_json
+from loaderscope.model.events import DeathEvent, StoredFrame
 from loaderscope.model.probes import LoopStatus, ReadStatus
 
 _SETTLE_SECONDS = 1.0
@@ -103,11 +103,11 @@ class DeathDetector:
         if len(self._job.evidence.deaths) < _MOST_DEATHS:
             self._job.evidence.deaths.append(Death(process, process.exit_code, frames, oom_kills))
         indices = list(process.fetch.indices) if process.fetch else []
-        self._dispatcher.recorder.event(
-            "death",
-            process.ended,
+        event = DeathEvent(
+            time=process.ended or self._dispatcher.recorder.now(),
             process=process.key,
             code=process.exit_code,
             indices=indices,
-            frames=[as_json(frame) for frame in frames],
+            frames=[StoredFrame(**frame._asdict()) for frame in frames],
         )
+        self._dispatcher.recorder.event(event)

@@ -8,6 +8,7 @@ from loaderscope.collector.probes import Probes
 from loaderscope.diagnosis import rules
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.forecast import Forecast
+from loaderscope.model.events import FindingsEvent, StoredFinding
 
 _REFRESH_SHARE = 0.05
 _LONGEST_REFRESH = 600.0
@@ -41,15 +42,20 @@ class Diagnoser:
             self._published = findings
             self._published_at = now
             subjects = {id(finding): subject for subject, finding in evidence.standing.items()}
-            self._recorder.event(
-                "findings",
-                findings=[finding.as_json() for finding in findings],
-                subjects=[subjects[id(finding)] for finding in findings],  # for a collector that replaces this one
+            event = FindingsEvent(
+                time=now,
+                findings=[_stored(finding) for finding in findings],
+                subjects=[subjects[id(finding)] for finding in findings],
             )
+            self._recorder.event(event)
             is_distributed = any(trainer.rank for trainer in evidence.trainers)
             for finding in (finding for finding in findings if finding.severity != "note" and not last):
                 whose = f"rank {finding.rank}: " if finding.rank is not None and is_distributed else ""
                 self._recorder.say_once(finding.cause, whose + finding.one_line())
+
+
+def _stored(finding: Finding) -> StoredFinding:
+    return StoredFinding(**finding.as_json())
 
 
 def _gist(findings: list[Finding]) -> list[tuple[str, str, str | None]]:

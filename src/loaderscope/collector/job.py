@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from loaderscope.collector.pace import Pace
 from loaderscope.collector.processes import Processes, Tracked
 from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis.evidence import Epoch, Evidence, Fetch, Loader
 from loaderscope.model import spool
+from loaderscope.model.events import CensusEvent, EpochEvent, LoaderEvent, StoredHolder
 from loaderscope.model.records import GAP
 
 _MOST_JUDGED_LOADERS = 32
@@ -160,41 +161,52 @@ class Job:
     def add_loader(self, trainer: Tracked, local: int, seen: spool.LoaderSettings, at: float) -> Loader:
         """`local` is the loader's number inside its trainer."""
         rank = seen.rank
-        settings = seen._asdict() | {"local": local}
-        pace = self.pace_of(trainer, local) or self._left_by_restart(settings)
+        pace = self.pace_of(trainer, local) or self._left_by_restart(local, seen)
         if pace is None:
-            loader = Loader(next(self._keys), next(self._numbers[rank]), rank, trainer, settings)
+            loader = Loader(
+                key=next(self._keys),
+                number=next(self._numbers[rank]),
+                rank=rank,
+                local=local,
+                trainer=trainer,
+                settings=seen,
+            )
             pace = self.paces[loader.key] = Pace(loader, self.recorder)
             self._forget_old_loaders()
         loader = pace.loader
         loader.trainer = trainer
-        loader.settings = settings
+        loader.settings = seen
         self._by_trainer[trainer.key, local] = pace
         self._show_to_rules(loader)
         if trainer.rank != rank:
             trainer.rank = rank
             self.processes.describe(trainer)
-        self.recorder.event(
-            "loader", at, loader=loader.key, number=loader.number, process=trainer.key, **loader.settings
+        event = LoaderEvent(
+            time=at, loader=loader.key, number=loader.number, local=local, process=trainer.key, **seen._asdict()
         )
+        self.recorder.event(event)
         return loader
 
     def restore_loader(self, loader: Loader, trainer: Tracked) -> Pace:
         """One that an earlier collector recorded. They come in the order of their keys."""
-        pace = self.paces[loader.key] = self._by_trainer[trainer.key, loader.settings["local"]] = Pace(
-            loader, self.recorder
-        )
+        pace = Pace(loader, self.recorder)
+        self.paces[loader.key] = pace
+        self._by_trainer[trainer.key, loader.local] = pace
         self._keys = itertools.count(loader.key + 1)
         self._numbers[loader.rank] = itertools.count(loader.number + 1)
         if trainer.ended is None:
             self._show_to_rules(loader)
         return pace
 
-    def _left_by_restart(self, wanted: Mapping[str, object]) -> Pace | None:
+    def _left_by_restart(self, local: int, seen: spool.LoaderSettings) -> Pace | None:
         """After an elastic restart, a rank's loaders keep their numbers."""
         for pace in self.paces.values():
-            same = all(
-                pace.loader.settings[name] == wanted[name] for name in ("rank", "local", "created_at", "dataset")
+            known = pace.loader.settings
+            same = (pace.loader.local, known.rank, known.created_at, known.dataset) == (
+                local,
+                seen.rank,
+                seen.created_at,
+                seen.dataset,
             )
             trainer = pace.loader.trainer
             if same and isinstance(trainer, Tracked) and not self.processes.count(trainer):
@@ -228,12 +240,12 @@ class Job:
     def _census(self, trainer: Tracked, at: float, message: spool.CensusTaken) -> None:
         if (pace := self.pace_of(trainer, message.loader)) is not None:
             holders = [
-                {"path": each.path, "bytes": each.bytes, "length": each.length, "mapped": each.mapped}
+                StoredHolder(path=each.path, bytes=each.bytes, length=each.length, mapped=each.mapped)
                 for each in message.census.holders
                 if each.bytes >= 2**20
             ]
             if holders and pace.loader.census is None:
-                self.recorder.event("census", at, loader=pace.loader.key, holders=holders)
+                self.recorder.event(CensusEvent(time=at, loader=pace.loader.key, holders=holders))
             pace.loader.census = message.census
 
     def _epoch(self, trainer: Tracked, at: float, message: spool.EpochBegan) -> None:
@@ -241,7 +253,9 @@ class Job:
             loader = pace.loader
             new_workers = message.new_workers
             pace.new_epoch(at, new_workers=new_workers)
-            self.recorder.event("epoch", at, loader=loader.key, epoch=loader.epoch_count, new_workers=new_workers)
+            self.recorder.event(
+                EpochEvent(time=at, loader=loader.key, epoch=loader.epoch_count, new_workers=new_workers)
+            )
             loader.epochs.append(Epoch(at, new_workers))
             loader.epoch_count = loader.epoch_count + 1
             loader.active = True

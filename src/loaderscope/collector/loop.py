@@ -22,9 +22,11 @@ from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis.causes.deaths import CRASHES, how_it_ended
 from loaderscope.linux import identity
 from loaderscope.model import records, words
+from loaderscope.model.events import EndEvent, Ending, Mode, NodeInfo
 from loaderscope.model.records import NodeRow, status_of
 from loaderscope.model.spool import MESSAGE_END_FRAME, Finish
-from loaderscope.store.reader import NodeFolder
+from loaderscope.store import checked, home
+from loaderscope.store.reader import UNDESCRIBED, NodeFolder
 from loaderscope.store.spool import Spool
 
 _CLOSE_LOOK_SECONDS = 60.0
@@ -32,7 +34,7 @@ _LAUNCHER_PATIENCE = 3.0
 
 
 class Collector:
-    def __init__(self, spool: Spool, recorder: Recorder, pid: int, mode: str, limit: int | None, starter: int) -> None:
+    def __init__(self, spool: Spool, recorder: Recorder, pid: int, mode: Mode, limit: int | None, starter: int) -> None:
         self._spool = spool
         self._recorder = recorder
         self._mode = mode
@@ -60,7 +62,9 @@ class Collector:
         progress = progress or Progress(self._recorder.epoch, self._began, batches=0, peak_total=None, fetched={})
         self._node.peak_total = progress.peak_total
         with self._attempt("processes"):
-            recorded = NodeFolder(self._recorder.folder, {"host": ""})
+            folder = self._recorder.folder
+            about = checked.read(NodeInfo, folder, home.NODE_FILE) or UNDESCRIBED
+            recorded = NodeFolder(folder, about)
             recorded.refresh()
             takeover.restore(self._job, recorded, progress)
             if self._outside is not None:
@@ -240,13 +244,21 @@ class Collector:
         self._record_end()
 
     def _record_end(self) -> None:
-        totals = {"peak_total": self._node.peak_total, "batches": self._job.batches}
-        self._recorder.event("end", None, status=self._status(), code=self._processes.root.exit_code, **totals)
+        event = EndEvent(
+            time=self._recorder.now(),
+            status=self._status(),
+            code=self._processes.root.exit_code,
+            peak_total=self._node.peak_total,
+            batches=self._job.batches,
+        )
+        self._recorder.event(event)
         self._recorder.flush(last=True)
 
-    def _status(self) -> str:
+    def _status(self) -> Ending:
         root = self._processes.root
-        goodbye = self._finish.leaving if self._finish and self._finish.leaving else root.goodbye
+        goodbye = root.goodbye
+        if self._finish and self._finish.leaving:
+            goodbye = "failed" if self._finish.leaving == "failed" else "finished"
         if root.ended is None:
             return "failed" if goodbye == "failed" else "finished"  # it is leaving, or runs on unrecorded
         if self._mode == "watch" and goodbye and root.exit_code in (-signal.SIGTERM, -signal.SIGKILL):

@@ -13,6 +13,7 @@ from loaderscope.collector.job import Job
 from loaderscope.diagnosis.forecast import Forecast
 from loaderscope.linux import limits, procfs, shared_memory
 from loaderscope.model import records, words
+from loaderscope.model.events import GpusEvent, LimitEvent, StoredGpu
 from loaderscope.model.records import GAP, NodeRow
 
 if TYPE_CHECKING:
@@ -100,8 +101,10 @@ class Node:
                 evidence = self._job.evidence
                 evidence.limit_source = limit.source
                 evidence.scheduler = self._allowance.scheduler
-                described = {"bytes": words.known(limit.bytes), "source": limit.source, "scheduler": evidence.scheduler}
-                self._recorder.event("limit", None, **described)
+                event = LimitEvent(
+                    time=now, bytes=words.known(limit.bytes), source=limit.source, scheduler=evidence.scheduler
+                )
+                self._recorder.event(event)
 
     def _read_shared(self, now: float, shm_used: float) -> None:
         processes = self._job.processes
@@ -138,9 +141,9 @@ class Node:
         for visible in job.visible_gpus or [self._environment.get("CUDA_VISIBLE_DEVICES")]:
             self._gpus.include(visible, self._environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID")
         if (chosen := [device.gpu for device in self._gpus.devices]) != self._announced:
-            devices = [{"gpu": each.gpu, "name": each.name, "uuid": each.uuid} for each in self._gpus.devices]
+            devices = [StoredGpu(gpu=each.gpu, name=each.name, uuid=each.uuid) for each in self._gpus.devices]
             self._announced = chosen
-            self._recorder.event("gpus", devices=devices)
+            self._recorder.event(GpusEvent(time=now, devices=devices))
         rows, by_process = self._gpus.sample(now, job.processes.live)
         for row in rows:
             self._recorder.add(records.GPU, row)

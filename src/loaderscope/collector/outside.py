@@ -47,7 +47,7 @@ class Outside:
         for loader in self._job.evidence.loaders:
             workers = [each for each in self._processes.live.values() if each.loader is loader]
             semaphores = {name for worker in workers for name in traits.semaphores(worker.pid)}
-            group = WorkerGroup(loader.settings["local"], loader.settings["start_method"], workers, semaphores)
+            group = WorkerGroup(loader.local, loader.settings.start_method, workers, semaphores)
             self._groups.setdefault(self._processes.get(loader.trainer.pid), []).append(group)
 
     def look(self) -> None:

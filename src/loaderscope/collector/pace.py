@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis.evidence import Loader
 from loaderscope.model import records
+from loaderscope.model.events import WaitsEvent
 from loaderscope.model.records import GAP, BatchRow, Histogram, PaceRow
 from loaderscope.model.spool import BATCH_HOLD_SECONDS, Batch, FetchEnd
 
@@ -47,7 +48,7 @@ class Pace:
             self._finished[worker].append(end)
 
     def batch(self, batch: Batch) -> None:
-        ready = -1 if self.loader.settings["num_workers"] else 0
+        ready = -1 if self.loader.settings.num_workers else 0
         worker = batch.worker
         if not self._finished.get(worker):
             waiting = [(finished[0].at, number) for number, finished in self._finished.items() if finished]
@@ -128,7 +129,8 @@ class Pace:
         """Each time the count has grown by a tenth, so a week's run stores a few dozen."""
         if self.loader.received > (self._saved if last else max(1000, self._saved * 1.1)):
             self._saved = self.loader.received
-            self._recorder.event("waits", loader=self.loader.key, bins=sorted(self._waits.bins.items()))
+            bins = sorted(self._waits.bins.items())
+            self._recorder.event(WaitsEvent(time=self._recorder.now(), loader=self.loader.key, bins=bins))
 
 
 def _percentile(ordered: list[float], share: float) -> float:

@@ -103,16 +103,14 @@ class Probes:
 
     def _files(self, process: Tracked) -> Result[probes.OpenFiles] | None:
         found = inspections.files_of(process.pid)
-        files = [probes.DataFile(**file) for file in found["files"]]
         # Between two files a stream has none open, which says less than the look before.
-        if not files and process.results.files:
-            files = process.results.files.found.files
-        return self._result(process, probes.OpenFiles(files, found["kinds"])) if found["kinds"] else None
+        if not found.files and process.results.files:
+            found = found._replace(files=process.results.files.found.files)
+        return self._result(process, found) if found.kinds else None
 
     def _copied_pages(self, process: Tracked) -> Result[probes.CopiedPages] | None:
         census = process.loader.census if process.loader else None
-        holders = [holder._asdict() for holder in census.holders] if census else []
-        shares = inspections.copied_shares(process.pid, holders)
+        shares = inspections.copied_shares(process.pid, census.holders if census else [])
         return self._result(process, probes.CopiedPages(shares)) if self._job.processes.count(process) else None
 
     def _threads(self, process: Tracked) -> Task[Result[probes.ThreadLoads] | None]:
@@ -179,10 +177,10 @@ class Probes:
         found = yield from self._dispatcher.ask(trainer, probes.ReadStatus(), _QUIET_SECONDS)
         for loader in (loader for loader in loaders if loader.heard < asked):
             if isinstance(found, probes.LoopStatus):
-                since = found.waiting.get(loader.settings["local"])
+                since = found.waiting.get(loader.local)
                 loader.waiting_since = since and since + self._dispatcher.recorder.epoch
-                loader.active = loader.settings["local"] in found.open
-            elif trainer.fetch is not None and not loader.settings["num_workers"]:  # it holds the GIL in a fetch
+                loader.active = loader.local in found.open
+            elif trainer.fetch is not None and not loader.settings.num_workers:  # it holds the GIL in a fetch
                 loader.waiting_since = trainer.fetch.since
         while self._now() < asked + 2 and not self._dispatcher.closing:
             yield

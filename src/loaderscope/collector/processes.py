@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from loaderscope.collector.budget import Budget
 from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis.evidence import Member, Vitals
-from loaderscope.linux import identity, memory_maps, open_files, procfs
+from loaderscope.linux import identity, memory_maps, open_files, procfs, totals
 from loaderscope.linux.counters import Counters, Gone, counters_of, open_pidfd, reaped_exit_code
 from loaderscope.linux.memory_maps import Detail
 from loaderscope.model import marks, records
+from loaderscope.model.events import Ending, ExitEvent, ProcessEvent
 from loaderscope.model.records import GAP, ProcessRow
 from loaderscope.model.spool import Listening
 from loaderscope.store.reader import ProcessInfo
@@ -41,7 +42,7 @@ class Tracked(Member):
     executable: str | None = None
     listener: Listening | None = None
     heard: float = 0
-    goodbye: str | None = None
+    goodbye: Ending | None = None
     exit_code: int | None = None
 
 
@@ -96,18 +97,18 @@ class Processes:
         self._keys = itertools.count(last + 1)
 
     def describe(self, process: Tracked) -> None:
-        self._recorder.event(
-            "process",
-            process.started,
+        event = ProcessEvent(
+            time=process.started,
             process=process.key,
             pid=process.pid,
             role=process.role,
             rank=process.rank,
-            loader=process.loader and process.loader.key,
+            loader=process.loader.key if process.loader else None,
             worker=process.worker,
             hooked=process.hooked,
             executable=process.executable if process.role == "trainer" else None,
         )
+        self._recorder.event(event)
 
     def discover(self, *, below_workers: bool) -> None:
         parents = [pid for pid, process in self.live.items() if below_workers or process.role != "worker"]
@@ -207,7 +208,7 @@ class Processes:
         if len(self.recent) > 256:
             self.recent.popitem(last=False)
         self.ended.append(process)
-        self._recorder.event("exit", process=process.key)
+        self._recorder.event(ExitEvent(time=now, process=process.key))
 
     def _row(self, process: Tracked, now: float) -> ProcessRow:
         counters = process.counters
@@ -251,24 +252,19 @@ class Processes:
         return bool(self.snapshots)
 
     def anonymous_total(self, diluted: bool) -> float:
-        """The sum of `Pss_Anon`, brought up to date by the cheap counter.
-
-        Shares read before a fork or an exit no longer add up. Then it is each trainer's whole anonymous memory plus
-        the private memory of the others.
-        """
+        """Shares that were read before a fork or an exit no longer add up."""
         read = [process for process in self.live.values() if process.counters is not None]
         shares_add_up = not diluted and all(process.detail_at >= self._changed_at for process in read)
-        total = 0.0 if read else GAP
-        for process in read:
-            assert process.counters is not None
-            if not shares_add_up and (process.role == "trainer" or process is self.root):
-                total += process.counters.anonymous
-            elif process.detail is None:
-                # A large process that has not been read may be a fork, which shares nearly all of it.
-                is_small = process.role != "worker" and process.counters.anonymous < _SMALL_PROCESS
-                total += process.counters.anonymous if is_small else GAP
-            else:
-                own = process.detail.pss_anonymous if shares_add_up else process.detail.private
-                newer = process.counted_at > process.detail_at
-                total += own + (process.counters.anonymous - process.detail.anonymous if newer else 0)
-        return total
+        readings = [self._reading(process) for process in read]
+        return totals.anonymous_total(readings, shares_add_up=shares_add_up) if read else GAP
+
+    def _reading(self, process: Tracked) -> totals.Reading:
+        assert process.counters is not None
+        # A large process that has not been read may be a fork, which shares nearly all of it.
+        is_small = process.detail is None and process.role != "worker" and process.counters.anonymous < _SMALL_PROCESS
+        return totals.Reading(
+            anonymous=process.counters.anonymous,
+            detail=process.detail,
+            is_program=process.role == "trainer" or process is self.root or is_small,
+            counter_is_newer=process.counted_at > process.detail_at,
+        )

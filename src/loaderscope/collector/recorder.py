@@ -14,7 +14,17 @@ from typing import Any
 from loaderscope.linux import identity
 from loaderscope.model import words
 from loaderscope.model.errors import UsageError
-from loaderscope.model.records import Event
+from loaderscope.model.events import (
+    CaptureEvent,
+    CollectorEvent,
+    DeathEvent,
+    EpochEvent,
+    Event,
+    ExitEvent,
+    GapEvent,
+    LoaderEvent,
+    ProcessEvent,
+)
 from loaderscope.store import log
 from loaderscope.store.reader import MOST_EVENT_BYTES
 from loaderscope.store.requests import REPLIES, REQUESTS
@@ -22,6 +32,7 @@ from loaderscope.store.writer import DEFAULT_DISK_CAP, NodeWriter
 
 DISK_CAP_VARIABLE = "LOADERSCOPE_DISK_CAP"
 _SKEW_WORTH_CORRECTING = 1.0
+_ABOUT_A_PROCESS = (ExitEvent, DeathEvent, LoaderEvent, CaptureEvent)
 
 
 def disk_cap() -> int:
@@ -29,6 +40,10 @@ def disk_cap() -> int:
         return words.parse_size(os.environ.get(DISK_CAP_VARIABLE) or DEFAULT_DISK_CAP)
     except UsageError as error:
         raise UsageError(f"{DISK_CAP_VARIABLE}: {error}") from None
+
+
+def _is_routine(event: Event) -> bool:
+    return isinstance(event, EpochEvent | ExitEvent) or (isinstance(event, ProcessEvent) and event.role != "trainer")
 
 
 class Recorder:
@@ -43,7 +58,7 @@ class Recorder:
         self._gaps: dict[str, str] = {}
         self.said: set[str] = set()
         self._failed: set[str] = set()
-        self._described: dict[int, Event] = {}
+        self._described: dict[int, ProcessEvent] = {}
         # Wall time is fixed once and then follows the monotonic clock, so a jump of the clock moves nothing.
         self.epoch = time.time() - time.monotonic()
         with contextlib.suppress(OSError):
@@ -56,33 +71,40 @@ class Recorder:
                 self.epoch += stamped - time.time()
         self.epoch = epoch or self.epoch
         pid = os.getpid()
-        kept_by = {"keeper": keeper, "keeper_started": keeper and identity.start_of(keeper)}
-        self.event(
-            "collector", None, pid=pid, started=identity.start_of(pid), machine=identity.this_machine(), **kept_by
+        event = CollectorEvent(
+            time=self.now(),
+            pid=pid,
+            started=identity.start_of(pid),
+            machine=identity.this_machine(),
+            keeper=keeper,
+            keeper_started=identity.start_of(keeper) if keeper else None,
         )
+        self.event(event)
 
     def now(self) -> float:
         return self.epoch + time.monotonic()
 
-    def event(self, kind: str, time: float | None = None, **fields: Any) -> None:
-        is_routine = kind in ("epoch", "exit") or (kind == "process" and fields["role"] != "trainer")
-        if is_routine and self._writer.event_bytes > MOST_EVENT_BYTES // 2:  # or readers would refuse the whole run
+    def event(self, event: Event | str, time: float = 0, **fields: Any) -> None:
+        if isinstance(event, str):
+            event = CaptureEvent(time=time, **fields)
+        # Or readers would refuse the whole run.
+        if _is_routine(event) and self._writer.event_bytes > MOST_EVENT_BYTES // 2:
             self.gap("epochs", "There were so many epochs and worker starts that the later ones are not listed.")
             return
-        event = {"kind": kind, "time": round(time or self.now(), 4), **fields}
+        event.time = round(event.time, 4)
         # A new worker is described three times as its messages come in. Only the last need be stored.
-        if kind == "process":
-            self._described[fields["process"]] = event
+        if isinstance(event, ProcessEvent):
+            self._described[event.process] = event
             return
-        if fields.get("process") in self._described:
-            self._writer.event(self._described.pop(fields["process"]))
+        if isinstance(event, _ABOUT_A_PROCESS) and event.process in self._described:
+            self._writer.event(self._described.pop(event.process))
         self._writer.event(event)
 
     def gap(self, what: str, why: str) -> None:
         if self._gaps.get(what) != why:
             self._gaps[what] = why
             log.note(f"gap in {what}: {why}")
-            self.event("gap", what=what, why=why)
+            self.event(GapEvent(time=self.now(), what=what, why=why))
 
     @contextlib.contextmanager
     def attempt(self, what: str) -> Iterator[None]:

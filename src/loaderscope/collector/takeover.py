@@ -10,9 +10,8 @@ from loaderscope.collector.processes import Tracked
 from loaderscope.diagnosis import finding
 from loaderscope.diagnosis.evidence import Epoch, Loader
 from loaderscope.model.events import EpochEvent, FindingsEvent
+from loaderscope.model.spool import LoaderSettings
 from loaderscope.store.reader import NodeFolder
-
-_NOT_SETTINGS = ("kind", "time", "loader", "number", "process")
 
 
 def restore(job: Job, node: NodeFolder, progress: Progress) -> None:
@@ -39,9 +38,12 @@ def _restore_loaders(
     loaders: dict[tuple[int | None, int | None], Loader] = {}
     newest: dict[Tracked, Loader] = {}
     for key, event in node.loaders.items():
-        settings = {name: value for name, value in event.as_json().items() if name not in _NOT_SETTINGS}
+        settings = LoaderSettings._make(getattr(event, name) for name in LoaderSettings._fields)
         trainer = processes[event.process]
-        loader = loaders[event.rank, event.number] = Loader(key, event.number, event.rank, trainer, settings)
+        loader = Loader(
+            key=key, number=event.number, rank=event.rank, local=event.local, trainer=trainer, settings=settings
+        )
+        loaders[event.rank, event.number] = loader
         waits = node.waits.get(key)
         job.restore_loader(loader, trainer).resume(since, waits.bins if waits else ())
         if key in last_epochs and trainer.ended is None:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model.actions import Census
+from loaderscope.model.events import Role, Subject
 from loaderscope.model.probes import CopiedPages, Doubts, Frame, OpenFiles, Pools, Profile, Stack, ThreadLoads
-from loaderscope.model.records import GAP, Event, NodeRow, PaceRow, ProcessRow
+from loaderscope.model.records import GAP, NodeRow, PaceRow, ProcessRow
+from loaderscope.model.spool import LoaderSettings
 
 Item = TypeVar("Item")
 ProbeName = Literal["census", "doubts", "files", "pagemap", "pools", "profile", "stack", "threads"]
@@ -88,7 +89,7 @@ class Member:
     key: int
     pid: int
     started: float
-    role: str = "other"
+    role: Role = "other"
     rank: int | None = None
     loader: Loader | None = None
     worker: int | None = None
@@ -132,10 +133,6 @@ class Member:
         if not self.recent or row.time >= self.recent[-1].time + RECENT_SECONDS / 30:
             self.recent.append(row)
 
-    def found(self, probe: Literal["doubts"]) -> dict[str, dict[str, str | None]] | None:
-        result = self.results.doubts
-        return {str(loader): doubts for loader, doubts in result.found.by_loader.items()} if result else None
-
     def record_census(self, time: float, census: Census) -> None:
         self.results.census = Result(time, self.last, census)
         self.first_census = self.first_census or self.results.census
@@ -171,8 +168,10 @@ class Loader:
     key: int
     number: int
     rank: int
+    local: int
+    """Its number inside its trainer."""
     trainer: Member
-    settings: Event
+    settings: LoaderSettings
     census: Census | None = None
     """Taken in the trainer before the workers started."""
     workers: list[Member] = field(default_factory=list)
@@ -211,7 +210,7 @@ class Loader:
 
     @property
     def forks(self) -> bool:
-        return bool(self.settings["start_method"] == "fork")
+        return self.settings.start_method == "fork"
 
 
 class Death(NamedTuple):
@@ -235,9 +234,9 @@ class Evidence:
     scheduler: str | None = None
     gpu_utilisation: collections.deque[float] = field(default_factory=lambda: collections.deque(maxlen=20))
     deaths: list[Death] = field(default_factory=list)
-    standing: dict[Hashable, Finding] = field(default_factory=dict)
+    standing: dict[Subject, Finding] = field(default_factory=dict)
     """The findings so far, by subject."""
-    critical_at: dict[Hashable, float] = field(default_factory=dict)
+    critical_at: dict[Subject, float] = field(default_factory=dict)
     """When a rule last called a standing finding critical."""
 
     @property
@@ -259,8 +258,8 @@ class Probe(NamedTuple):
     again: bool = True
 
 
-class Judgement(NamedTuple):
+class Ruling(NamedTuple):
     """A finding about a subject. It stands until a rule says something else about that subject, or None."""
 
-    subject: Hashable
+    subject: Subject
     finding: Finding | None

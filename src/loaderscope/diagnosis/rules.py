@@ -22,7 +22,7 @@ from loaderscope.diagnosis.causes import (
     starts,
     wrong_data,
 )
-from loaderscope.diagnosis.evidence import Evidence, Judgement, Probe
+from loaderscope.diagnosis.evidence import Evidence, Probe, Ruling
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.forecast import Driver, Forecast, forecast
 
@@ -72,7 +72,7 @@ def judge(
     return finding.ranked(list(evidence.standing.values())), probes, ahead
 
 
-def _take(evidence: Evidence, judgement: Judgement) -> None:
+def _take(evidence: Evidence, judgement: Ruling) -> None:
     before = evidence.standing.get(judgement.subject)
     found = judgement.finding
     if found is not None and found.severity == "critical":

@@ -10,7 +10,8 @@ _UNCHECKED = "Whether that keeps this job's data could not be checked."
 
 
 def _doubts(loader: Loader) -> dict[str, str | None] | None:
-    return (loader.trainer.found("doubts") or {}).get(str(loader.settings.get("local")))
+    result = loader.trainer.results.doubts
+    return result.found.by_loader.get(loader.local) if result else None
 
 
 def check(loader: Loader) -> Iterator[Probe]:
@@ -24,4 +25,4 @@ def doubt(loader: Loader, setting: str) -> str | None:
     if doubts is not None:
         return doubts[setting]
     # The sampler deals a map-style dataset's samples out, however many workers there are.
-    return None if setting == "workers" and not loader.settings["iterable"] else _UNCHECKED
+    return None if setting == "workers" and not loader.settings.iterable else _UNCHECKED

@@ -37,11 +37,11 @@ def fit_sentence(evidence: Evidence, loader: Loader, each: float) -> str:
 
 def worker_batches_per_epoch(loader: Loader) -> float | None:
     """How many batches a worker makes before it is replaced. None for one that never is, or when it is unknown."""
-    if loader.settings["persistent_workers"]:
+    if loader.settings.persistent_workers:
         return None
     finished = [epoch.batches for epoch in list(loader.epochs)[:-1]]
-    planned = (loader.epoch_samples or 0) / (loader.settings["batch_size"] or 1)
+    planned = (loader.epoch_samples or 0) / (loader.settings.batch_size or 1)
     # A loop may break off early each time, and a first pass may be a short check.
     current = loader.epochs[-1].batches if loader.epochs else 0
     batches = max(finished) if finished and max(finished) >= current else planned
-    return batches / max(1, loader.settings["num_workers"]) if batches else None
+    return batches / max(1, loader.settings.num_workers) if batches else None

@@ -12,13 +12,14 @@ from loaderscope.launcher.recording import Recording
 from loaderscope.linux import procfs
 from loaderscope.linux.stderr import say
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.events import Mode
 from loaderscope.store import creation, home
 
 NO_SPOOL = "/proc/loaderscope-unwatched"
 """Stands for the spool of a job that runs unwatched and has been told so. No such folder can exist."""
 
 
-def open_recording(out: str | os.PathLike[str] | None, command: Sequence[str], *, mode: str) -> Recording:
+def open_recording(out: str | os.PathLike[str] | None, command: Sequence[str], *, mode: Mode) -> Recording:
     """In `out`, or else where runs go by default. It says so if that is not quite what was asked."""
     if not procfs.available():
         raise LoaderscopeError("Recording needs Linux's /proc.")
@@ -45,7 +46,7 @@ def open_recording(out: str | os.PathLike[str] | None, command: Sequence[str], *
     return recording
 
 
-def _create_node(out: str | os.PathLike[str] | None, command: Sequence[str], mode: str) -> Path:
+def _create_node(out: str | os.PathLike[str] | None, command: Sequence[str], mode: Mode) -> Path:
     try:
         directory = os.getcwd()
     except OSError:  # deleted

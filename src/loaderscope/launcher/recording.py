@@ -12,9 +12,11 @@ from pathlib import Path
 from loaderscope.linux import programs
 from loaderscope.linux.unpatched import time
 from loaderscope.model import records
+from loaderscope.model.collector_settings import CollectorSettings
 from loaderscope.model.entries import Program
-from loaderscope.model.spool import PIPE
-from loaderscope.store import files
+from loaderscope.model.events import EndEvent, Mode
+from loaderscope.model.spool import PIPE, Finish
+from loaderscope.store import files, home
 from loaderscope.store import spool as spools
 from loaderscope.store.spool import Spool
 
@@ -30,10 +32,17 @@ class Recording:
         self.spool = self._spool.path
         self._keeper: subprocess.Popen[bytes] | None = None
 
-    def start(self, pid: int, *, mode: str, memory_limit: int | None = None, quiet: bool = False) -> None:
+    def start(self, pid: int, *, mode: Mode, memory_limit: int | None = None, quiet: bool = False) -> None:
         """In the mode "run", the caller must `finish` with the exit code. `quiet` keeps warnings off standard error."""
-        settings = {"spool": self.spool, "node": str(self.node), "pid": pid, "mode": mode, "limit": memory_limit}
-        settings |= {"quiet": quiet, "starter": os.getpid()}
+        settings = CollectorSettings(
+            spool=self.spool,
+            node=str(self.node),
+            pid=pid,
+            mode=mode,
+            limit=memory_limit,
+            quiet=quiet,
+            starter=os.getpid(),
+        )
         pipe = os.path.join(self.spool, PIPE)
         collector = programs.command(Program.COLLECTOR, json.dumps(settings))
         self._keeper = subprocess.Popen(
@@ -60,7 +69,7 @@ class Recording:
     def finish(self, code: int | None, patience: float = 5.0) -> bool:
         """End the recording, with the job's exit code or None if it runs on. True once the collector has ended."""
         deadline = time.monotonic() + patience
-        while not spools.tell(self.spool, "finish", code=code) and self._is_collecting(deadline):
+        while not spools.send(self.spool, Finish(code)) and self._is_collecting(deadline):
             time.sleep(0.005)
         while self._is_collecting(deadline) and not os.path.exists(os.path.join(self.spool, "lingering")):
             time.sleep(0.005)
@@ -79,7 +88,7 @@ class Recording:
     def leave(self, status: str, patience: float = 5.0) -> None:
         """The watched script is about to exit. Wait until the run is complete but for the exit code."""
         deadline = time.monotonic() + patience
-        if spools.tell(self.spool, "finish", code=None, leaving=status):
+        if spools.send(self.spool, Finish(code=None, leaving=status)):
             while self._is_collecting(deadline) and not os.path.exists(os.path.join(self.spool, "lingering")):
                 time.sleep(0.005)
 
@@ -88,11 +97,11 @@ class Recording:
 
     def _record_exit(self, code: int) -> None:
         """In a child, since a thread that is stuck on a stalled file system would keep this process from ending."""
-        verdict = {"kind": "end", "time": time.time(), "status": records.status_of(code), "code": code}
+        end = EndEvent(time=time.time(), status=records.status_of(code), code=code)
         if (writer := os.fork()) == 0:
             try:
                 os.closerange(0, 1024)  # whoever reads the job's output must not wait for it either
-                files.write_object(self.node / "exit.json", verdict)
+                files.write_object(self.node / home.EXIT_FILE, end.as_json())
             finally:
                 os._exit(0)
         deadline = time.monotonic() + _WRITE_PATIENCE

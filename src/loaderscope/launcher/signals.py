@@ -128,10 +128,10 @@ def _pending_signals(pid: int) -> int:
 
 def drop_arguments() -> None:
     """Take the job's command out of our own command line, so that `pkill -f train.py` finds only the job."""
-    if (stat := procfs.stat(None)) and (room := len(stat.arguments)):
+    if (stat := procfs.stat(None)) and (length := len(stat.arguments)):
         with contextlib.suppress(OSError), open(procfs.path(None, "mem"), "r+b", buffering=0) as memory:
             memory.seek(stat.arguments.start)
-            memory.write(b"loaderscope\0run"[: room - 1].ljust(room, b"\0"))
+            memory.write(b"loaderscope\0run"[: length - 1].ljust(length, b"\0"))
 
 
 def exit_like(code: int) -> int:

@@ -9,9 +9,10 @@ import os
 import re
 import stat
 from collections.abc import Sequence
-from typing import Any
 
 from loaderscope.linux import memory_maps, open_files, procfs, shared_memory
+from loaderscope.model.actions import Holder
+from loaderscope.model.probes import DataFile, OpenFiles
 
 _NOT_DATA = re.compile(r"\.so(\.|$)|\.pyc$|^/(proc|sys|dev)/|^[^/]")
 _MOST_FILES = 16
@@ -19,37 +20,34 @@ _CACHE_WINDOWS = 64
 _WINDOW_PAGES = 256
 
 
-def copied_shares(pid: int, holders: Sequence[dict[str, Any]]) -> dict[str, float]:
+def copied_shares(pid: int, holders: Sequence[Holder]) -> dict[str, float]:
     """For each container, the share of its sampled pages that this process alone maps."""
     shares = {}
     for holder in holders:
-        entries = memory_maps.page_entries(pid, holder["addresses"])
+        entries = memory_maps.page_entries(pid, holder.addresses)
         if any(entry & memory_maps.PRESENT for entry in entries):
-            shares[holder["path"]] = sum(bool(entry & memory_maps.EXCLUSIVE) for entry in entries) / len(entries)
+            shares[holder.path] = sum(bool(entry & memory_maps.EXCLUSIVE) for entry in entries) / len(entries)
     return shares
 
 
-def files_of(pid: int) -> dict[str, Any]:
+def files_of(pid: int) -> OpenFiles:
     """The largest data files that a process has open or mapped, and what its descriptors are."""
     paths = open_files.paths(pid)
     kinds = collections.Counter(_kind(path) for path in paths.values())
-    found: dict[str, dict[str, Any]] = {}
+    found: dict[str, DataFile] = {}
     for descriptor, path in list(paths.items())[:2048]:
         if _is_data(path) and path not in found:
             status = open_files.status(pid, descriptor)
             place = open_files.position(pid, descriptor)
             if status and place and stat.S_ISREG(status.st_mode) and place.flags & os.O_ACCMODE != os.O_WRONLY:
-                found[path] = {"path": path, "size": status.st_size, "mapped": 0, "open": True}
+                found[path] = DataFile(path=path, size=status.st_size, mapped=0, open=True, cached=None)
     for mapping in memory_maps.mappings(pid):
         if _is_data(mapping.path):
-            entry = found.setdefault(mapping.path, {"path": mapping.path, "size": 0, "mapped": 0, "open": False})
-            entry["mapped"] += mapping.rss - mapping.anonymous
-    largest = sorted(found.values(), key=lambda entry: -max(entry["size"], entry["mapped"]))[:_MOST_FILES]
-    large = [entry for entry in largest if max(entry["size"], entry["mapped"]) >= 2**20 or entry["open"]]
-    return {
-        "files": [entry | {"cached": cached_bytes(entry["path"])} for entry in large],
-        "kinds": kinds.most_common(3),
-    }
+            file = found.get(mapping.path) or DataFile(path=mapping.path, size=0, mapped=0, open=False, cached=None)
+            found[mapping.path] = file._replace(mapped=file.mapped + mapping.rss - mapping.anonymous)
+    largest = sorted(found.values(), key=lambda file: -max(file.size, file.mapped))[:_MOST_FILES]
+    large = [file for file in largest if max(file.size, file.mapped) >= 2**20 or file.open]
+    return OpenFiles([file._replace(cached=cached_bytes(file.path)) for file in large], kinds.most_common(3))
 
 
 def _is_data(path: str) -> bool:

@@ -14,6 +14,8 @@ from loaderscope.model.records import Column
 Mode = Literal["run", "watch", "attach"]
 Role = Literal["trainer", "worker", "other"]
 Ending = Literal["finished", "failed", "killed", "lost"]
+Subject = str | tuple[str | int | None, ...]
+"""What a finding is about."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -215,7 +217,7 @@ class StoredFinding:
 class FindingsEvent(Event):
     kind = "findings"
     findings: list[StoredFinding]
-    subjects: list[str | tuple[str | int | None, ...]] = field(default_factory=list)
+    subjects: list[Subject] = field(default_factory=list)
     """What each finding is about, for a collector that replaces this one."""
 
 

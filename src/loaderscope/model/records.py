@@ -11,17 +11,16 @@ import functools
 import math
 import struct
 from collections.abc import Iterable
-from typing import Annotated, Any, NamedTuple, get_type_hints
+from typing import Annotated, Literal, NamedTuple, get_type_hints
 
 FORMAT = 1
 """Of JSON output, captures and trials. store/columns.py gives that of a run."""
 GAP = math.nan
-Event = dict[str, Any]
 BLIND_SPOTS = ("collector", "hook", "messages", "processes", "total", "probes", "findings", "disk")
 """The gaps behind which a fault could hide. A run that has one never says that nothing was wrong."""
 
 
-def status_of(code: int) -> str:
+def status_of(code: int) -> Literal["finished", "failed", "killed"]:
     if code < 0:
         return "killed"
     return "failed" if code else "finished"

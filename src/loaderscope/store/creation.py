@@ -10,7 +10,6 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import get_args
 
 from loaderscope.linux.unpatched import time
 from loaderscope.model import words
@@ -22,14 +21,13 @@ from loaderscope.store.reader import RunFolder
 ACROSS_HOSTS = "hosts-"
 """Begins the name of a job that shows no sign of being distributed. On the same host, that is another job."""
 _JOIN_PATIENCE = 5.0
-_MODES: dict[str, Mode] = {mode: mode for mode in get_args(Mode)}
 
 
 def create_node(
     out: str | os.PathLike[str] | None,
     command: Sequence[str],
     *,
-    mode: str,
+    mode: Mode,
     environment: Mapping[str, str],
     directory: str,
     job: str | None = None,
@@ -49,7 +47,7 @@ def create_node(
         about = NodeInfo(
             host=words.encodable(os.uname().nodename),
             started=time.time(),
-            mode=_MODES[mode],
+            mode=mode,
             command=described.shown.command,
             directory=described.shown.directory,
             environment=described.shown.environment,

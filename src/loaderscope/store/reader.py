@@ -23,6 +23,7 @@ from loaderscope.model.events import (
     LoaderEvent,
     NodeInfo,
     ProcessEvent,
+    Role,
     RunFormat,
     RunInfo,
     StoredGpu,
@@ -41,9 +42,7 @@ SILENT_SECONDS = 60
 """A node on another machine that has written nothing for this long is lost."""
 _STARTING_SECONDS = 30
 _UNLISTED = (FindingsEvent, WaitsEvent, ProcessEvent, ExitEvent)
-_UNDESCRIBED = NodeInfo(
-    host="", started=0, mode="run", command=[], directory="", environment={}, masked=True, tables={}
-)
+UNDESCRIBED = NodeInfo(host="", started=0, mode="run", command=[], directory="", environment={}, masked=True, tables={})
 
 E = TypeVar("E", bound=Event)
 
@@ -54,7 +53,7 @@ class ProcessInfo:
     """The `process` column of this node's tables."""
     host: str
     pid: int
-    role: str
+    role: Role
     rank: int | None
     loader: int | None
     """The loader's number within its rank, for a worker."""
@@ -72,11 +71,11 @@ class ProcessInfo:
 class NodeFolder:
     """What one collector recorded."""
 
-    def __init__(self, path: Path, about: NodeInfo | dict[str, str] = _UNDESCRIBED) -> None:
+    def __init__(self, path: Path, about: NodeInfo = UNDESCRIBED) -> None:
         """Without a `NodeInfo`, only its events can be read."""
         self.path = path
         self.name = path.name
-        self.about = about if isinstance(about, NodeInfo) else _UNDESCRIBED
+        self.about = about
         self.info = {"mode": self.about.mode}
         self.host = self.about.host
         self.events: list[Event] = []

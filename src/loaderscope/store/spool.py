@@ -11,7 +11,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from loaderscope.linux import identity
 from loaderscope.linux.unpatched import time
@@ -26,6 +26,12 @@ _PREFIX = "loaderscope-spool-"
 _OWNER = "owner.json"
 _COLLECTOR = "collector.json"
 _MOST_PARTIAL_MESSAGES = 256
+
+
+class _Owner(NamedTuple):
+    pid: int
+    started: float | None
+    machine: str
 
 
 class Spool:
@@ -129,8 +135,8 @@ def node_of(spool: str) -> Path | None:
 
 
 def claim(spool: str, pid: int, role: str = _OWNER) -> None:
-    owner = {"pid": pid, "started": identity.start_of(pid), "machine": identity.this_machine()}
-    files.write_object(Path(spool, role), owner)
+    owner = _Owner(pid=pid, started=identity.start_of(pid), machine=identity.this_machine())
+    files.write_object(Path(spool, role), owner._asdict())
 
 
 def share(spool: str, collector: int) -> None:
@@ -144,10 +150,13 @@ def is_owned(spool: str) -> bool:
 
 
 def _lives(spool: str, role: str) -> bool:
-    owner = files.read_object(Path(spool), role)
-    if owner is None or owner["machine"] != identity.this_machine():
-        return owner is not None
-    return owner["started"] is not None and identity.start_of(owner["pid"]) == owner["started"]
+    stored = files.read_object(Path(spool), role)
+    if stored is None:
+        return False
+    owner = _Owner(**stored)
+    if owner.machine != identity.this_machine():
+        return True
+    return owner.started is not None and identity.start_of(owner.pid) == owner.started
 
 
 def _remove_abandoned(parent: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from loaderscope.diagnosis.evidence import Evidence, Judgement, Loader, Member, Probe
+from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Ruling
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
 from loaderscope.model.probes import DataFile
@@ -24,9 +24,9 @@ def _disk_read(member: Member) -> float:
     return words.known(begun[-1].disk_read - (0 if forked else begun[0].disk_read)) or 0
 
 
-def page_cache(evidence: Evidence) -> Iterator[Judgement | Probe]:
+def page_cache(evidence: Evidence) -> Iterator[Ruling | Probe]:
     for loader in evidence.loaders:
-        readers = loader.workers if loader.settings["num_workers"] else [loader.trainer]
+        readers = loader.workers if loader.settings.num_workers else [loader.trainer]
         read = sum(map(_disk_read, readers))
         live = [reader for reader in readers if reader.ended is None and reader.rows.items]
         if live and (read >= _SUSPICIOUS or live[0].last.cache >= _LEAST):
@@ -38,7 +38,7 @@ def page_cache(evidence: Evidence) -> Iterator[Judgement | Probe]:
             finding = _finding(evidence, loader, files, read, mapped)
             standing = evidence.standing.get(("cache", loader.key))
             if standing is None or standing.severity == "note" or finding.severity != "note":
-                yield Judgement(("cache", loader.key), finding)
+                yield Ruling(("cache", loader.key), finding)
 
 
 def _finding(evidence: Evidence, loader: Loader, files: list[DataFile], read: float, mapped: float) -> Finding:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from loaderscope.diagnosis import sizing
 from loaderscope.diagnosis.causes.growth import heap_of
-from loaderscope.diagnosis.evidence import Evidence, Judgement, Loader, Member, Probe
+from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Ruling
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.forecast import Driver, forecast, in_words
 from loaderscope.model import words
@@ -22,7 +22,7 @@ _LEAST_UNEXPLAINED = 192 * MIB
 """A full garbage collection alone copies about 100 MiB of the interpreter's own objects."""
 _LEAST_SPAWNED = 48 * MIB
 _NEEDS_HOOK = "Start the job with `loaderscope run` to prove it and name the container."
-Said = Iterator[Judgement | Probe | Driver]
+Said = Iterator[Ruling | Probe | Driver]
 
 
 class Copy(NamedTuple):
@@ -62,7 +62,7 @@ def on_write(evidence: Evidence) -> Said:
         if copied >= _LEAST and explained >= max(_SUSPICIOUS, copied / 5):
             yield from _proven(evidence, loader, worker, copies)
         elif copied >= (_LEAST_UNEXPLAINED if worker.seen_inside else _LEAST) and not heap_of(worker).used > 0.4:
-            yield Judgement(("copy", loader.key), _suspected(loader, worker))
+            yield Ruling(("copy", loader.key), _suspected(loader, worker))
         elif not worker.seen_inside and ("copy", loader.key) not in evidence.standing:
             yield from _copied_before_attaching(evidence, loader, worker)
 
@@ -86,7 +86,7 @@ def _proven(evidence: Evidence, loader: Loader, worker: Member, copies: list[Cop
     final, rate = _course(loader, worker, share)
     each = worker.last.private + size * (final - share)
     remaining = sum(max(0, each - private) for private in sizing.private_of_workers(loader))
-    driver = Driver(rate * size * len(loader.live_workers), remaining, slows=loader.settings["shuffled"], doubt=1.3)
+    driver = Driver(rate * size * len(loader.live_workers), remaining, slows=bool(loader.settings.shuffled), doubt=1.3)
     outlook = forecast([driver], evidence.last)
     if loader.live_workers:
         yield driver
@@ -109,7 +109,7 @@ def _proven(evidence: Evidence, loader: Loader, worker: Member, copies: list[Cop
     ]
     if len(named) > 1:
         facts.append("Containers that were built together share pages, so reading one can copy the others.")
-    if loader.settings["num_workers"] == 1:
+    if loader.settings.num_workers == 1:
         facts.append("With one worker, the trainer's own reads of these objects would look the same.")
     expected = in_words(outlook, evidence.last) + sizing.fit_sentence(evidence, loader, each)
     expected += " Copy a sample before changing it in place." if is_array else ""
@@ -119,7 +119,7 @@ def _proven(evidence: Evidence, loader: Loader, worker: Member, copies: list[Cop
     finding = Finding(
         "copy-on-write", severity, culprit, summary, tuple(facts), fixes, expected, loader.number, loader.rank
     )
-    yield Judgement(("copy", loader.key), finding)
+    yield Ruling(("copy", loader.key), finding)
 
 
 def _course(loader: Loader, worker: Member, share: float) -> tuple[float, float]:
@@ -127,7 +127,7 @@ def _course(loader: Loader, worker: Member, share: float) -> tuple[float, float]
     age = max(worker.last.time - worker.started, 1e-3)
     batches = sizing.worker_batches_per_epoch(loader)
     lifetimes = max(1, batches / max(worker.fetched, 1)) if batches else math.inf
-    if not loader.settings["shuffled"]:
+    if not loader.settings.shuffled:
         return min(1, share * lifetimes), share / age
     left = max(1 - share, 1e-3)  # shuffled reads follow 1 - exp(-kn)
     return max(share, 1 - left**lifetimes), -math.log(left) / age * left
@@ -159,7 +159,7 @@ def _copied_before_attaching(evidence: Evidence, loader: Loader, worker: Member)
             "A cache or a buffer in each worker would look the same.",
         )
         where = (loader.number, loader.rank)
-        yield Judgement(
+        yield Ruling(
             ("copy", loader.key), Finding("copy-on-write", "note", None, summary, facts, (), _NEEDS_HOOK, *where)
         )
 
@@ -180,13 +180,13 @@ def on_spawn(evidence: Evidence) -> Said:
         copies = [holder for holder in own if in_trainer.get(holder.path, 0) >= holder.bytes / 2]
         size = sum(holder.bytes for holder in copies)
         if size >= _LEAST_SPAWNED and not (words.known(worker.anonymous_at_start) or GAP) < size * 0.7:
-            yield Judgement(("copy", loader.key), _spawned(evidence, loader, worker, copies, size))
+            yield Ruling(("copy", loader.key), _spawned(evidence, loader, worker, copies, size))
 
 
 def _spawned(evidence: Evidence, loader: Loader, worker: Member, copies: list[Holder], size: float) -> Finding:
     named = [holder for holder in copies if holder.bytes >= size / 8] or copies[:1]
-    method = loader.settings["start_method"]
-    workers = loader.settings["num_workers"]
+    method = loader.settings.start_method
+    workers = loader.settings.num_workers
     names = words.listing([f"`{holder.path}`" for holder in named])
     summary = f"Each worker has its own copy of {names}, {words.size(size)}, because {method} sends the dataset whole."
     facts = [f"{worker.name.capitalize()} held {words.size(worker.anonymous_at_start)} before its first batch."]

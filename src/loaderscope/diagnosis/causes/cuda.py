@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from loaderscope.diagnosis.evidence import Evidence, Judgement
+from loaderscope.diagnosis.evidence import Evidence, Ruling
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
 
 
-def in_workers(evidence: Evidence) -> Iterator[Judgement]:
+def in_workers(evidence: Evidence) -> Iterator[Ruling]:
     for loader in evidence.loaders:
         users = [worker for worker in loader.live_workers if worker.last.gpu_memory > 0 or worker.started_cuda]
         if not users:
@@ -29,7 +29,7 @@ def in_workers(evidence: Evidence) -> Iterator[Judgement]:
         finding = Finding(
             "cuda-in-worker",
             "warning",
-            loader.settings["dataset"],
+            loader.settings.dataset,
             summary,
             (fact,),
             (),
@@ -37,4 +37,4 @@ def in_workers(evidence: Evidence) -> Iterator[Judgement]:
             loader.number,
             loader.rank,
         )
-        yield Judgement(("cuda", loader.key), finding)
+        yield Ruling(("cuda", loader.key), finding)

@@ -7,7 +7,7 @@ import signal
 from collections.abc import Iterator
 
 from loaderscope.diagnosis import culprits
-from loaderscope.diagnosis.evidence import Death, Evidence, Judgement, Member
+from loaderscope.diagnosis.evidence import Death, Evidence, Member, Ruling
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
 from loaderscope.model.records import NodeRow
@@ -16,13 +16,13 @@ from loaderscope.model.words import MIB
 CRASHES = (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGFPE, -signal.SIGILL)
 
 
-def killed(evidence: Evidence) -> Iterator[Judgement]:
+def killed(evidence: Evidence) -> Iterator[Ruling]:
     for death in evidence.deaths:
         member = death.member
-        subject = ("death", member.rank, member.loader and member.loader.key)
+        subject = ("death", member.rank, member.loader.key if member.loader else None)
         if subject not in evidence.standing:  # the first of a loader's deaths is the one that matters
             before = [row for row in evidence.recent if row.time <= (member.ended or 0)] or [evidence.last]
-            yield Judgement(subject, _finding(death, before[-1]))
+            yield Ruling(subject, _finding(death, before[-1]))
 
 
 def how_it_ended(code: int | None) -> str:
@@ -63,8 +63,7 @@ def _finding(death: Death, node: NodeRow) -> Finding:
         facts.append(f"It had begun to fetch {which}, and never finished.")
         if loader is not None:
             culprit = (
-                culprit
-                or f"{loader.settings['dataset']}.{'__iter__' if loader.settings['iterable'] else '__getitem__'}"
+                culprit or f"{loader.settings.dataset}.{'__iter__' if loader.settings.iterable else '__getitem__'}"
             )
     elif member.hooked and loader is not None:
         facts.append("It was between fetches.")

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from loaderscope.diagnosis import culprits
-from loaderscope.diagnosis.evidence import Evidence, Judgement, Member, Probe
+from loaderscope.diagnosis.evidence import Evidence, Member, Probe, Ruling
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.trend import Trend, points_of, trend
 from loaderscope.model import words
@@ -22,10 +22,10 @@ def _opened(member: Member) -> float:
     return words.known(member.last.descriptors - begun.descriptors) or 0
 
 
-def leaked(evidence: Evidence) -> Iterator[Judgement | Probe]:
+def leaked(evidence: Evidence) -> Iterator[Ruling | Probe]:
     workers = [max(loader.workers, key=_opened) for loader in evidence.loaders if loader.workers]
     for member in evidence.trainers + workers:
-        subject = ("descriptors", member.rank, member.loader and member.loader.key)
+        subject = ("descriptors", member.rank, member.loader.key if member.loader else None)
         standing = evidence.standing.get(subject)
         if _opened(member) < _SUSPICIOUS and standing is None:
             continue
@@ -34,12 +34,12 @@ def leaked(evidence: Evidence) -> Iterator[Judgement | Probe]:
         # A job that dies of this often does so within seconds.
         exhausted = member.last.descriptors >= 0.8 * member.descriptor_limit and _opened(member) >= _LEAST
         if (moving.steady and _opened(member) >= _LEAST) or exhausted:
-            yield Judgement(subject, _finding(member, moving))
+            yield Ruling(subject, _finding(member, moving))
         elif moving.levelled and standing is not None and standing.severity != "note" and not evidence.ended:
             most = max(words.known(row.descriptors) or 0 for row in member.rows.items)
             outlook = f"The number has stopped growing, at {most:,.0f} of an allowed {member.descriptor_limit:,.0f}."
             if most < member.descriptor_limit / 2:
-                yield Judgement(subject, dataclasses.replace(standing, severity="note", outlook=outlook))
+                yield Ruling(subject, dataclasses.replace(standing, severity="note", outlook=outlook))
 
 
 def _finding(member: Member, moving: Trend) -> Finding:

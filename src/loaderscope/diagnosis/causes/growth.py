@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from loaderscope.diagnosis import culprits, sizing
 from loaderscope.diagnosis.causes import streams
 from loaderscope.diagnosis.culprits import Pile
-from loaderscope.diagnosis.evidence import Evidence, Judgement, Loader, Member, Probe
+from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Ruling
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.forecast import Driver, forecast, in_words
 from loaderscope.diagnosis.trend import SHORTEST_SECONDS, Trend, points_of, trend
 from loaderscope.model import words
 from loaderscope.model.actions import UNSENT_BATCHES
+from loaderscope.model.events import Subject
 from loaderscope.model.records import GAP
 from loaderscope.model.words import MIB
 
@@ -23,7 +24,7 @@ SUSPICIOUS = 12 * MIB
 LEAST = 32 * MIB
 _LEAST_UNEVEN = 96 * MIB
 _TYPICAL_BLOCK = 128
-Said = Iterator[Judgement | Probe | Driver]
+Said = Iterator[Ruling | Probe | Driver]
 
 
 class Heap(NamedTuple):
@@ -52,7 +53,7 @@ def in_workers(evidence: Evidence) -> Said:
         live = next((worker for worker in suspects if worker.ended is None), None)
         if live is not None and _taken(live) >= SUSPICIOUS:
             yield Probe("census", live)
-            if loader.settings["iterable"]:
+            if loader.settings.iterable:
                 yield Probe("files", live)
         if suspects and _taken(suspects[0]) >= LEAST:
             # Probes follow one worker. Where they grow alike, that is the one to judge.
@@ -83,7 +84,7 @@ def _taken(worker: Member) -> float:
     return max(fresh, words.known(vitals[-1].malloc_used - vitals[0].malloc_used) or 0 if vitals else 0)
 
 
-def _judge(evidence: Evidence, member: Member, loader: Loader | None, subject: Hashable) -> Said:
+def _judge(evidence: Evidence, member: Member, loader: Loader | None, subject: Subject) -> Said:
     column = _column(member)
     moving = trend(points_of(member, column), LEAST)
     piles = culprits.piles(member)
@@ -92,10 +93,10 @@ def _judge(evidence: Evidence, member: Member, loader: Loader | None, subject: H
     standing = evidence.standing.get(subject)
     if pile is not None and pile.path == UNSENT_BATCHES:
         return  # the prefetch rule speaks of this
-    if loader and loader.settings["iterable"] and not (moving.steady and pile and not streams.is_buffer(pile)):
+    if loader and loader.settings.iterable and not (moving.steady and pile and not streams.is_buffer(pile)):
         buffering = streams.buffering(evidence, member, loader, _taken(member), moving, pile)
         if buffering is not None:
-            yield Judgement(subject, buffering)
+            yield Ruling(subject, buffering)
             return
         if standing is not None and standing.cause == "stream-buffer":
             return
@@ -107,13 +108,13 @@ def _judge(evidence: Evidence, member: Member, loader: Loader | None, subject: H
         yield _driver(member, loader, moving, pile)
     if (moving.steady or is_uneven) and not _awaits_probes(evidence, member, moving):
         if member.ended is None or standing is None:
-            yield Judgement(subject, _explain(evidence, member, loader, moving, pile, piles))
+            yield Ruling(subject, _explain(evidence, member, loader, moving, pile, piles))
     elif moving.levelled and standing is not None and standing.severity != "note":
         if standing.cause == "allocator-retention" and moving.grown >= _LEAST_UNEVEN:
             return  # the memory is still held, and a trim would return it
         summary = f"Memory in {member.name} grew by {words.size(moving.grown)}, and is levelling off."
         outlook = "A cache that has filled looks like this. This becomes a warning again if the growth resumes."
-        yield Judgement(
+        yield Ruling(
             subject, dataclasses.replace(standing, severity="note", summary=summary, outlook=outlook, fixes=())
         )
 
@@ -159,10 +160,10 @@ def _explain(
     facts += _heap_sentences(heap)
     if loader is not None and member.seen_inside:
         each = member.last.private + _peak_growth(member, loader, moving, pile)
-        restarts = "" if loader.settings["persistent_workers"] else " Workers start afresh each epoch."
+        restarts = "" if loader.settings.persistent_workers else " Workers start afresh each epoch."
         expected += restarts + sizing.fit_sentence(evidence, loader, each)
     fixes: tuple[str, ...] = (
-        ("recycle-workers",) if loader and member.seen_inside and not loader.settings["iterable"] else ()
+        ("recycle-workers",) if loader and member.seen_inside and not loader.settings.iterable else ()
     )
     if pile is None and heap.free > 0.5 and not heap.used > 0.35:
         pile = max(piles, key=lambda each: (each.holder.tensors > 0, each.added_items), default=None)

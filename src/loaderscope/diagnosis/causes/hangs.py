@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from loaderscope.diagnosis import culprits, settings
-from loaderscope.diagnosis.evidence import Evidence, Judgement, Loader, Member, Probe
+from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Ruling
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
 
@@ -17,14 +17,14 @@ _TIMES_SLOWEST = 5
 _PROBE_LEAD = 5.0
 
 
-def stuck(evidence: Evidence) -> Iterator[Judgement | Probe]:
+def stuck(evidence: Evidence) -> Iterator[Ruling | Probe]:
     for loader in evidence.loaders:
         subject = ("hang", loader.key)
         standing = evidence.standing.get(subject)
         if loader.waiting_since is None:
             if standing is not None and standing.severity != "note" and loader.received > loader.received_at_hang:
                 summary = f"Loader {loader.number} stalled for a while, and then went on."
-                yield Judgement(
+                yield Ruling(
                     subject, dataclasses.replace(standing, severity="note", summary=summary, outlook=None, fixes=())
                 )
             continue
@@ -40,7 +40,7 @@ def stuck(evidence: Evidence) -> Iterator[Judgement | Probe]:
             yield from settings.check(loader)
         if waited > patience and loader.trainer.ended is None and (member.ended is None or standing is None):
             loader.received_at_hang = loader.received
-            yield Judgement(subject, _finding(evidence, loader, member, waited, is_first))
+            yield Ruling(subject, _finding(evidence, loader, member, waited, is_first))
 
 
 def _holding_up(loader: Loader) -> Member:

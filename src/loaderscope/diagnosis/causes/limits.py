@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from loaderscope.diagnosis import sizing
-from loaderscope.diagnosis.evidence import Evidence, Judgement
+from loaderscope.diagnosis.evidence import Evidence, Ruling
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.forecast import room
 from loaderscope.model import words
@@ -16,7 +16,7 @@ _AT = 0.97
 _CLEAR = 0.6
 
 
-def near(evidence: Evidence) -> Iterator[Judgement]:
+def near(evidence: Evidence) -> Iterator[Ruling]:
     node = evidence.last
     used = 1 - room(node) / node.limit
     standing = evidence.standing.get("limit")
@@ -24,7 +24,7 @@ def near(evidence: Evidence) -> Iterator[Judgement]:
     if (used >= _NEAR and node.total >= node.limit / 4) or (
         standing is None and any(d.oom_kills > 0 for d in evidence.deaths)
     ):
-        yield Judgement("limit", _memory(evidence, used))
+        yield Ruling("limit", _memory(evidence, used))
     elif (
         used < _CLEAR
         and standing is not None
@@ -32,14 +32,14 @@ def near(evidence: Evidence) -> Iterator[Judgement]:
         and any(each.live_workers for each in evidence.loaders)
     ):
         summary = f"The job came close to its limit of {words.size(node.limit)} earlier, and is clear of it now."
-        yield Judgement("limit", dataclasses.replace(standing, severity="note", summary=summary, outlook=None))
+        yield Ruling("limit", dataclasses.replace(standing, severity="note", summary=summary, outlook=None))
     if node.shm_used >= _NEAR * node.shm_size and node.shared >= node.shm_size / 4:
         summary = f"/dev/shm is nearly full: {words.size(node.shm_used)} of {words.size(node.shm_size)}."
         facts = (f"The job holds {words.size(node.shared)} of shared memory.",)
         outlook = (
             "When it is full, workers fail or die of SIGBUS. Enlarge it (`--shm-size` in Docker), or prefetch less."
         )
-        yield Judgement("shm", Finding("near-limit", "warning", "/dev/shm", summary, facts, ("prefetch=1",), outlook))
+        yield Ruling("shm", Finding("near-limit", "warning", "/dev/shm", summary, facts, ("prefetch=1",), outlook))
 
 
 def _memory(evidence: Evidence, used: float) -> Finding:

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from loaderscope.diagnosis import culprits, sizing
-from loaderscope.diagnosis.evidence import Evidence, Judgement, Loader, Probe
+from loaderscope.diagnosis.evidence import Evidence, Loader, Probe, Ruling
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.forecast import Driver, forecast, in_words
 from loaderscope.diagnosis.trend import trend
@@ -19,10 +19,10 @@ _LEAST_KEPT = 32 * MIB
 _DEFAULT_FACTOR = 2
 
 
-def in_flight(evidence: Evidence) -> Iterator[Judgement | Probe | Driver]:
+def in_flight(evidence: Evidence) -> Iterator[Ruling | Probe | Driver]:
     for loader in (loader for loader in evidence.loaders if loader.live_workers and loader.in_flight_bytes.items):
         points = loader.in_flight_bytes.items
-        queue = (loader.settings["prefetch_factor"] or _DEFAULT_FACTOR) * loader.settings["num_workers"]
+        queue = (loader.settings.prefetch_factor or _DEFAULT_FACTOR) * loader.settings.num_workers
         # A queue that is still filling grows too.
         moving = trend([point for point in points if point[0] > loader.queue_grew_at], _LEAST_KEPT)
         if moving.steady and moving.batches > queue:
@@ -37,7 +37,7 @@ def in_flight(evidence: Evidence) -> Iterator[Judgement | Probe | Driver]:
             and shared < max(point[2] for point in points) / 4
         ):
             summary = "The trainer kept the batches that it received for a while, and has let them go."
-            yield Judgement(
+            yield Ruling(
                 ("kept", loader.key), dataclasses.replace(kept, severity="note", summary=summary, outlook=None)
             )
         censuses = [worker.results.census.found for worker in loader.live_workers if worker.results.census]
@@ -47,12 +47,12 @@ def in_flight(evidence: Evidence) -> Iterator[Judgement | Probe | Driver]:
         is_large = waiting >= _LEAST or shared >= evidence.last.shm_size / 2
         if is_large and loader.queued >= queue / 2 and waiting > loader.most_in_flight:
             loader.most_in_flight = waiting
-            yield Judgement(("prefetch", loader.key), _prefetched(evidence, loader, waiting, shared, queue))
+            yield Ruling(("prefetch", loader.key), _prefetched(evidence, loader, waiting, shared, queue))
 
 
 def _prefetched(evidence: Evidence, loader: Loader, waiting: float, shared: float, queue: int) -> Finding:
     node = evidence.last
-    factor = loader.settings["prefetch_factor"] or _DEFAULT_FACTOR
+    factor = loader.settings.prefetch_factor or _DEFAULT_FACTOR
     crowds = waiting >= node.limit / 4 or shared >= node.shm_size / 2 or waiting >= max(node.total / 2, 2 * _LEAST)
     setting = f"prefetch_factor={factor}"
     summary = f"Batches that wait to be used take {words.size(waiting)}, because `{setting}` lets {queue} pile up."
@@ -72,8 +72,8 @@ def _prefetched(evidence: Evidence, loader: Loader, waiting: float, shared: floa
     )
 
 
-def _kept(evidence: Evidence, loader: Loader, driver: Driver) -> Iterator[Judgement | Probe | Driver]:
-    yield from (driver, Probe("census", loader.trainer), Judgement(("prefetch", loader.key), None))
+def _kept(evidence: Evidence, loader: Loader, driver: Driver) -> Iterator[Ruling | Probe | Driver]:
+    yield from (driver, Probe("census", loader.trainer), Ruling(("prefetch", loader.key), None))
     pile = next((pile for pile in culprits.piles(loader.trainer) if pile.added_descriptors > 0), None)
     node = evidence.last
     outlook = forecast([driver], evidence.last)
@@ -102,4 +102,4 @@ def _kept(evidence: Evidence, loader: Loader, driver: Driver) -> Iterator[Judgem
         loader.number,
         loader.rank,
     )
-    yield Judgement(("kept", loader.key), finding)
+    yield Ruling(("kept", loader.key), finding)

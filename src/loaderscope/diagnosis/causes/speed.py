@@ -7,8 +7,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from loaderscope.adapters import pytorch
 from loaderscope.diagnosis import culprits, settings, sizing
-from loaderscope.diagnosis.evidence import Evidence, Judgement, Loader, Member, Probe
+from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Ruling
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
 from loaderscope.model.probes import ThreadLoad
@@ -49,11 +50,11 @@ def _waiting(loader: Loader) -> Waiting:
     )
 
 
-def starved(evidence: Evidence) -> Iterator[Judgement | Probe]:
+def starved(evidence: Evidence) -> Iterator[Ruling | Probe]:
     for loader in evidence.loaders:
         subject = ("starved", loader.key)
         waiting = _waiting(loader)
-        readers = (loader.workers if loader.settings["num_workers"] else [loader.trainer]) or [loader.trainer]
+        readers = (loader.workers if loader.settings.num_workers else [loader.trainer]) or [loader.trainer]
         live = next((reader for reader in readers if reader.ended is None and reader.fetched), None)
         standing = evidence.standing.get(subject)
         if waiting.share >= _SUSPICIOUS and live is not None and loader.active:
@@ -66,32 +67,32 @@ def starved(evidence: Evidence) -> Iterator[Judgement | Probe]:
                 continue
             crowded = _oversubscribed(evidence, loader, readers, waiting)
             if crowded is not None:
-                yield Judgement(("threads", loader.key), crowded)
-            yield Judgement(subject, _input_bound(evidence, loader, readers, waiting))
+                yield Ruling(("threads", loader.key), crowded)
+            yield Ruling(subject, _input_bound(evidence, loader, readers, waiting))
         elif (share := _held_up(loader, waiting)) >= _HELD_UP:
             yield Probe("stack", loader.trainer)
-            yield Judgement(subject, _slow_hand_over(loader, share))
+            yield Ruling(subject, _slow_hand_over(loader, share))
         elif (
             waiting.share < _RECOVERED and share < _HELD_UP / 2 and standing is not None and standing.severity != "note"
         ):
             summary = f"The loop waited for loader {loader.number} earlier, and no longer does."
-            yield Judgement(
+            yield Ruling(
                 subject, dataclasses.replace(standing, severity="note", summary=summary, outlook=None, fixes=())
             )
-            yield Judgement(("threads", loader.key), None)
+            yield Ruling(("threads", loader.key), None)
 
 
 def _held_up(loader: Loader, waiting: Waiting) -> float:
     """The share of time inside `next()` for a typical batch, finished or not."""
     rows = [row for row in loader.pace if row.batches >= 3 and row.stepped > 0]
-    if len(rows) < _SHORTEST_SECONDS or waiting.unready > _SUSPICIOUS or not loader.settings["num_workers"]:
+    if len(rows) < _SHORTEST_SECONDS or waiting.unready > _SUSPICIOUS or not loader.settings.num_workers:
         return 0
     return sum(row.wait_p50 * row.batches for row in rows) / waiting.seconds
 
 
 def _slow_hand_over(loader: Loader, share: float) -> Finding:
     frames = loader.trainer.results.stack.found.frames if loader.trainer.results.stack else []
-    depth = next((depth for depth, frame in enumerate(frames) if frame.file.endswith("dataloader.py")), 0)
+    depth = next((depth for depth, frame in enumerate(frames) if pytorch.is_loader_file(frame.file)), 0)
     culprit = culprits.users_frame([frame for frame in frames[:depth] if frame.user])
     summary = f"The loop spends {min(share, 1):.0%} of its time inside `next()`, although the batches are finished."
     facts = ["So the time goes to the trainer's own part: running the sampler, and receiving each batch."]
@@ -112,7 +113,7 @@ def _oversubscribed(evidence: Evidence, loader: Loader, readers: list[Member], w
     busy = _busy_threads(worker)
     cores = evidence.last.cores
     workers = sum(
-        each.settings["num_workers"]
+        each.settings.num_workers
         for each in evidence.loaders
         if each is loader or (each.rank != loader.rank and each.number == loader.number)
     )
@@ -196,7 +197,7 @@ def _more_workers(
     evidence: Evidence, loader: Loader, readers: list[Member], needed: float
 ) -> tuple[str, tuple[str, ...]]:
     """Never more than the allowed cores, and never without their cost."""
-    workers = loader.settings["num_workers"]
+    workers = loader.settings.num_workers
     cores = words.known(evidence.last.cores)
     wanted = min(int((cores or 0) / evidence.ranks), math.ceil(needed) + 1)
     if wanted <= workers:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from loaderscope.diagnosis import settings
-from loaderscope.diagnosis.evidence import Epoch, Evidence, Judgement, Loader, Probe
+from loaderscope.diagnosis.evidence import Epoch, Evidence, Loader, Probe, Ruling
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
 
@@ -13,7 +13,7 @@ _LEAST_SECONDS = 0.4
 _LEAST_SHARE = 0.3
 
 
-def slow(evidence: Evidence) -> Iterator[Judgement | Probe]:
+def slow(evidence: Evidence) -> Iterator[Ruling | Probe]:
     for loader in evidence.loaders:
         # A look at a single batch is no epoch.
         started = [epoch for epoch in loader.epochs if epoch.new_workers and epoch.batches > 1]
@@ -28,9 +28,9 @@ def slow(evidence: Evidence) -> Iterator[Judgement | Probe]:
         share = lost / max(seconds, lost, 1e-3)
         each = lost / len(judged)
         if share >= _LEAST_SHARE and each >= _LEAST_SECONDS:
-            yield Judgement(("start", loader.key), _finding(loader, len(started), each, share))
+            yield Ruling(("start", loader.key), _finding(loader, len(started), each, share))
         elif share < _LEAST_SHARE / 2:
-            yield Judgement(("start", loader.key), None)
+            yield Ruling(("start", loader.key), None)
 
 
 def _whole_span(evidence: Evidence, loader: Loader) -> float:
@@ -44,16 +44,16 @@ def _whole_span(evidence: Evidence, loader: Loader) -> float:
 def _lost(loader: Loader, epoch: Epoch) -> float:
     """A dataset may set itself up in its first fetch. A stream would do that again with persistent workers too."""
     until_first_fetch = epoch.startup or 0
-    if loader.settings["iterable"]:
+    if loader.settings.iterable:
         return until_first_fetch
     return max(until_first_fetch, words.known(epoch.first_wait - 2 * loader.usual_fetch) or 0)
 
 
 def _finding(loader: Loader, epochs: int, each: float, share: float) -> Finding:
-    persistent = loader.settings["persistent_workers"]
+    persistent = loader.settings.persistent_workers
     summary = f"Starting the workers takes {words.duration(each)} each epoch, {share:.0%} of the job's time."
     facts = (
-        f"New workers were started with {loader.settings['start_method']} for each of the last {epochs} epochs.",
+        f"New workers were started with {loader.settings.start_method} for each of the last {epochs} epochs.",
         "That is the time from asking for the iterator until they fetch at their usual pace.",
     )
     doubt = settings.doubt(loader, "persistent-workers")

@@ -79,7 +79,7 @@ def buffering(
         culprit = next(iter(files), None)
         where = f" of {culprit}" if files else ""
         advice = "Read in smaller pieces, such as one row group at a time."
-    workers = loader.settings["num_workers"]
+    workers = loader.settings.num_workers
     outlook = (
         f"That is {words.size(taken * workers)} for {words.count(workers, 'worker')}. "
         "It follows the size of what is read at once, not the length of the job."

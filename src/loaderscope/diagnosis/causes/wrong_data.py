@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Iterator
 
-from loaderscope.diagnosis.evidence import PROVING_MOVES, Evidence, Judgement, Loader, MovedFile
+from loaderscope.diagnosis.evidence import PROVING_MOVES, Evidence, Loader, MovedFile, Ruling
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
 
@@ -14,7 +14,7 @@ _FEWEST_SAMPLES = 16
 _FEWEST_COMMON = 12
 
 
-def shared_handles(evidence: Evidence) -> Iterator[Judgement]:
+def shared_handles(evidence: Evidence) -> Iterator[Ruling]:
     for loader in evidence.loaders:
         owners = loader.census.numbers | loader.census.files if loader.census else {}
         moved = loader.moved_files.values()
@@ -22,7 +22,7 @@ def shared_handles(evidence: Evidence) -> Iterator[Judgement]:
         held = [file for file in moved if file.descriptor in owners]
         likely = [file for file in held if file.has_unknown_mover and file.moves >= PROVING_MOVES]
         if proven or likely:
-            yield Judgement(("handle", loader.key), _shared(loader, proven or likely, owners, is_proven=bool(proven)))
+            yield Ruling(("handle", loader.key), _shared(loader, proven or likely, owners, is_proven=bool(proven)))
 
 
 def _shared(loader: Loader, files: list[MovedFile], owners: dict[int, str], *, is_proven: bool) -> Finding:
@@ -53,7 +53,7 @@ def _shared(loader: Loader, files: list[MovedFile], owners: dict[int, str], *, i
     )
 
 
-def duplicates(evidence: Evidence) -> Iterator[Judgement]:
+def duplicates(evidence: Evidence) -> Iterator[Ruling]:
     for loader in evidence.loaders:
         taken = sum(map(len, loader.digests.values()))
         if taken == loader.digests_judged:
@@ -65,11 +65,11 @@ def duplicates(evidence: Evidence) -> Iterator[Judgement]:
         alike = []
         for (first, ours), (second, theirs) in itertools.pairwise(streams):
             size = min(len(ours), len(theirs))
-            if common := _common(ours[:size], theirs[:size], loader.settings["iterable"]):
+            if common := _common(ours[:size], theirs[:size], bool(loader.settings.iterable)):
                 alike.append((first, second, common, size))
         # Of many workers that draw their shards at random, two may well begin alike.
-        if alike and len(alike) >= (loader.settings["num_workers"] - 1) / 2:
-            yield Judgement(("duplicates", loader.key), _duplicated(loader, *alike[0]))
+        if alike and len(alike) >= (loader.settings.num_workers - 1) / 2:
+            yield Ruling(("duplicates", loader.key), _duplicated(loader, *alike[0]))
 
 
 def _common(ours: list[int], theirs: list[int], iterable: bool) -> int:
@@ -83,7 +83,7 @@ def _common(ours: list[int], theirs: list[int], iterable: bool) -> int:
 
 
 def _duplicated(loader: Loader, first: int, second: int, common: int, size: int) -> Finding:
-    workers = loader.settings["num_workers"]
+    workers = loader.settings.num_workers
     facts = (
         f"Among the first {size:,} samples of workers {first} and {second}, {common:,} different ones came from both.",
     )
@@ -96,12 +96,12 @@ def _duplicated(loader: Loader, first: int, second: int, common: int, size: int)
         summary = f"Workers {first} and {second} read different files, but those begin with the same samples."
         outlook = "The loader does split its input. Check whether the data was written twice."
         return Finding("duplicate-samples", "note", None, summary, facts, (), outlook, loader.number, loader.rank)
-    if loader.settings["iterable"]:
-        culprit = f"{loader.settings['dataset']}.__iter__"
+    if loader.settings.iterable:
+        culprit = f"{loader.settings.dataset}.__iter__"
         summary = f"The workers yield the same samples: each runs `{culprit}` over all of the data."
         outlook = f"An epoch repeats each sample up to {workers} times. Split the stream by `get_worker_info().id`."
     else:
-        culprit = f"{loader.settings['dataset']}.__getitem__"
+        culprit = f"{loader.settings.dataset}.__getitem__"
         summary = f"`{culprit}` gives the same samples in each worker, although their indices differ."
         outlook = (
             "A random generator that the dataset owns is the usual reason: "
