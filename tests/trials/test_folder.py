@@ -1,6 +1,7 @@
 """A trial that is read back from a run may be garbled, or come from a stranger."""
 
 import json
+import os
 import time
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 
 from loaderscope.model.trial_state import VariantState
 from loaderscope.render import trial as charts
-from loaderscope.trials import folder
+from loaderscope.trials import folder, remarks
 from loaderscope.trials.client import result
 from loaderscope.ui import fixes_views
 
@@ -43,6 +44,20 @@ def stored(path, variant=None, **changes):
 def test_a_damaged_trial_is_passed_over(tmp_path, changes):
     assert stored(tmp_path) is not None
     assert stored(tmp_path, **changes) is None
+
+
+def test_a_path_that_is_not_utf_8_does_not_damage_a_trial(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    path = os.fsdecode(b"/data/caf\xe9")
+    stored(tmp_path)
+    state = folder.load(tmp_path)
+    vars(state).update(notes=[path], stage=path, error=path)
+    vars(state.variants[1]).update(notes=[path], fixes=[path], error=path, summary=path, snippet=path)
+    folder.save(tmp_path, remarks.storable(state))
+    gist = folder.load(tmp_path)
+    remarks.keep(tmp_path, remarks.whole(state))
+    for read in (gist, folder.load(tmp_path)):
+        assert read.notes == read.variants[1].notes == [read.variants[1].snippet] == ["/data/caf\ufffd"]
 
 
 def test_a_variants_run_is_never_a_link(tmp_path):

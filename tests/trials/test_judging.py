@@ -11,6 +11,7 @@ from loaderscope.model.words import MIB
 from loaderscope.trials.client import result
 from loaderscope.trials.judging import projection, verdicts, verification
 from loaderscope.trials.judging.measured import MemorySample, PassResult
+from loaderscope.trials.plan import baseline_order
 
 LOADER = PreparedLoader(
     [], None, None, "Data", workers=2, forks=True, iterable=False, epoch_batches=3000, object_bytes=0
@@ -158,7 +159,7 @@ def test_the_sweep_marks_the_fewest_workers_that_are_fast_and_fit(limit, best):
     [("pack-lists", 0.5, 0.02), ("pack-lists", 0.001, 0.001), ("workers=4", 0.5, 0.5), ("workers=4", None, 0)],
 )
 def test_the_jobs_pace_is_kept_where_timing_is_the_question(fix, step, pause):
-    assert Plan(variants=[[fix]], step=step).baseline().pause == pause
+    assert baseline_order(Plan(variants=[[fix]], step=step)).pause == pause
 
 
 def test_what_may_change_the_data_is_never_best_nor_offered():

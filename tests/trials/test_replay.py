@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from loaderscope.model.trial_plan import Plan
 from loaderscope.trials import protection
-from loaderscope.trials.plan import Plan
 
 from support import machines
 from support.jobs import LOADERSCOPE, Job, cli, nicenesses, write_script

@@ -10,11 +10,11 @@ import pytest
 from loaderscope.captures import captures
 from loaderscope.linux import procfs
 from loaderscope.model import records
+from loaderscope.model.trial_plan import Plan
 from loaderscope.store import home
 from loaderscope.store.reader import RunFolder
 from loaderscope.trials import folder as folders
 from loaderscope.trials.client import requesting, routes
-from loaderscope.trials.plan import Plan
 
 from support.jobs import Job, cli, nicenesses, wait_for, write_script
 from support.trials import RunningTrial, refused, tried

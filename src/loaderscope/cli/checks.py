@@ -19,9 +19,9 @@ from loaderscope.linux import limits, memory_maps, procfs
 from loaderscope.linux.counters import counters_of
 from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.trial_terms import Confinement
 from loaderscope.model.words import GIB
 from loaderscope.store import home
-from loaderscope.trials.child.confinement import Confinement
 
 OLDEST_TORCH = (2, 2)
 NEWEST_TORCH = (2, 16)
@@ -150,8 +150,8 @@ def landlock() -> Result:
 
 
 def _confinement() -> Confinement:
+    from loaderscope.model.trial_plan import Plan
     from loaderscope.trials import protection
-    from loaderscope.trials.plan import Plan
 
     with tempfile.TemporaryDirectory() as folder:
         return protection.probe(Plan(route="replay", directory=os.path.realpath(folder)))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from loaderscope.cli import output
+from loaderscope.fixes.registry import CATALOGUE
 from loaderscope.launcher.run_options import resolve_command
 from loaderscope.linux.stderr import say
 from loaderscope.model import words
@@ -17,12 +18,16 @@ from loaderscope.model.errors import LoaderscopeError, UsageError
 from loaderscope.store.home import newest_attempt
 
 if TYPE_CHECKING:
+    from loaderscope.model.trial_plan import Plan
     from loaderscope.store.reader import RunFolder
     from loaderscope.trials.client.result import Trial
     from loaderscope.trials.client.routes import Subject
     from loaderscope.trials.folder import State
-    from loaderscope.trials.plan import Plan
 
+_FIX_HELP = (
+    "One variant. Default: what the diagnosis recommends. "
+    f"The fixes are {', '.join(sorted(entry.usage for entry in CATALOGUE.values()))}."
+)
 _STYLES = {"better": "bold green", "worse": "bold red"}
 
 
@@ -36,9 +41,7 @@ def command(
     factory: Annotated[
         str | None, typer.Option(metavar="MODULE:FUNCTION", help="A function that returns the DataLoader.")
     ] = None,
-    fix: Annotated[
-        list[str] | None, typer.Option(metavar="FIX,…", help="One variant. Default: what the diagnosis recommends.")
-    ] = None,
+    fix: Annotated[list[str] | None, typer.Option(metavar="FIX,…", help=_FIX_HELP)] = None,
     loader: Annotated[int | None, typer.Option(metavar="N", min=0, help="The loader's number.")] = None,
     rank: Annotated[int | None, typer.Option(metavar="R", min=0, help="The rank whose loader is tried.")] = None,
     batches: Annotated[int | None, typer.Option(metavar="N", help="Read this many batches per variant.")] = None,
@@ -54,9 +57,10 @@ def command(
     as_json: output.JsonOption = False,
 ) -> None:
     """Try fixes on your own loader in a sandbox, and compare memory, speed and batches."""
+    from loaderscope.model.trial_plan import Plan
     from loaderscope.store.reader import RunFolder
     from loaderscope.trials.client import result, routes
-    from loaderscope.trials.plan import Plan, parse_variants
+    from loaderscope.trials.plan import parse_variants
 
     asked = Plan(
         variants=parse_variants(fix or []),
@@ -93,7 +97,6 @@ def command(
 
 def _ends_in_a_fix(given: list[str]) -> bool:
     """As in `try pack-lists` and `try RUN pack-lists`. A run or a script's argument may have a fix's name."""
-    from loaderscope.fixes.registry import CATALOGUE
     from loaderscope.store import home
 
     runs = [home.is_run(Path(word)) or home.is_run(home.runs_home() / word) for word in given]

@@ -15,17 +15,17 @@ class LoaderSettings(Protocol):
     @property
     def num_workers(self) -> int: ...
     @property
-    def persistent_workers(self) -> bool: ...
+    def persistent_workers(self) -> bool | None: ...
     @property
     def start_method(self) -> str | None: ...
     @property
-    def iterable(self) -> bool: ...
+    def iterable(self) -> bool | None: ...
 
 
 class Exclusion(NamedTuple):
     """Loaders that the fix can do nothing for."""
 
-    test: Callable[[LoaderSettings], bool]
+    test: Callable[[LoaderSettings], bool | None]
     reason: str
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from loaderscope.linux.open_files import link_to, paths
 
 _NOT_DATA = ("/proc/", "/sys/", "/memfd:loaderscope")
-_KEPT_FLAGS = os.O_ACCMODE | os.O_NONBLOCK | os.O_DIRECT
+_KEPT_FLAGS = os.O_NONBLOCK | os.O_DIRECT
 
 
 class Position(NamedTuple):
@@ -38,12 +38,26 @@ def is_read_only(descriptor: int) -> bool:
     return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
 
 
+def position_of(descriptor: int) -> Position:
+    return Position(inode=os.fstat(descriptor).st_ino, offset=os.lseek(descriptor, 0, os.SEEK_CUR))
+
+
+def reopen(descriptor: int, path: str, offset: int, access: int) -> None:
+    """Open `path` under the descriptor's number, with a position that no other process shares."""
+    fresh = os.open(path, access | (fcntl.fcntl(descriptor, fcntl.F_GETFL) & _KEPT_FLAGS))
+    try:
+        os.lseek(fresh, offset, os.SEEK_SET)
+        os.dup2(fresh, descriptor, os.get_inheritable(descriptor))
+    finally:
+        os.close(fresh)
+
+
 def positions(writable: Collection[str] = ()) -> dict[int, Position]:
     """Take these before the fork. Afterwards the parent may read on, and the child's buffers would not match."""
     found = {}
     for descriptor, _ in open_files(writable):
         with contextlib.suppress(OSError):
-            found[descriptor] = Position(os.fstat(descriptor).st_ino, os.lseek(descriptor, 0, os.SEEK_CUR))
+            found[descriptor] = position_of(descriptor)
     return found
 
 
@@ -55,16 +69,11 @@ def unshare(positions: Mapping[int, Position]) -> list[str]:
         try:
             if os.fstat(descriptor).st_ino != position.inode:
                 continue
-            flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
-            inheritable = os.get_inheritable(descriptor)
+            access = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
         except OSError:
             continue
         try:
-            fresh = os.open(link, flags & _KEPT_FLAGS)
+            reopen(descriptor, link, position.offset, access)
         except OSError as error:
             failed.append(f"{os.readlink(link)} ({error.strerror})")
-            continue
-        os.lseek(fresh, position.offset, os.SEEK_SET)
-        os.dup2(fresh, descriptor, inheritable)
-        os.close(fresh)
     return failed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from loaderscope.fixes import (
@@ -35,7 +36,6 @@ _FIXES = (
     recycle_workers.DESCRIPTION,
 )
 CATALOGUE = {entry.name: entry for entry in _FIXES}
-START_METHODS = settings.START_METHOD.values
 
 
 class FixSpec(NamedTuple):
@@ -52,6 +52,21 @@ class FixSpec(NamedTuple):
     @property
     def containers(self) -> list[str]:
         return split(self.argument or "", "+")
+
+
+def described(fixes: Iterable[str]) -> list[Description]:
+    """Of fixes as they are written, with or without a value. A stored name that is no fix is left out."""
+    names = (fix.partition("=")[0] for fix in fixes)
+    return [CATALOGUE[name] for name in names if name in CATALOGUE]
+
+
+def with_workers(count: int) -> list[str]:
+    """The variant that changes only the number of workers."""
+    return [str(FixSpec(settings.WORKERS.name, str(count)))]
+
+
+def changes_only_workers(fixes: Iterable[str]) -> bool:
+    return described(fixes) == [settings.WORKERS]
 
 
 def parse(text: str) -> list[FixSpec]:

@@ -4,24 +4,14 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from loaderscope.model.errors import UsageError
 from loaderscope.model.trial_state import ProcessIdentity, Route
-from loaderscope.model.trial_wire import Order
 
 MOST_VARIANTS = 16
 MOST_BATCHES = 1_000_000
-FOR_SPEED = frozenset({"workers", "persistent-workers", "limit-threads"})
-FOR_EITHER = frozenset({"prefetch", "start-method"})
-"""Settings that may be changed for speed or for memory."""
 
-_BATCHES = 500
-_SECONDS = 6.0
-_DIAGNOSIS_SECONDS = 12.0
-_LONGEST_SECONDS = 600.0
-_SHORT_STEP = 0.02
 _STALL_SECONDS = 60.0
 _LEAST_STALL_SECONDS = 5.0
 
@@ -54,8 +44,7 @@ class Plan:
     step: float | None = None
     """The job's own time between batches, where a run has measured it."""
     job_limit: int | None = None
-    job: dict[str, object] | None = None
-    """The fields of a `LiveJob`."""
+    job: LiveJob | None = None
     command: list[str] = field(default_factory=list)
     directory: str = ""
     programs: str | None = None
@@ -82,22 +71,6 @@ class Plan:
         """A pass that gives no batch for this long hangs."""
         return _STALL_SECONDS if self.seconds is None else max(self.seconds, _LEAST_STALL_SECONDS)
 
-    def baseline(self) -> Order:
-        usual = _SECONDS if self.variants else _DIAGNOSIS_SECONDS
-        seconds = self.seconds or (_LONGEST_SECONDS if self.batches else usual)
-        batches = self.batches or (MOST_BATCHES if self.seconds or not self._pause() else _BATCHES)
-        pause = self._pause()
-        return Order(
-            fixes=[], batches=batches, seconds=seconds, pause=pause, fills_queue=0 < pause < (self.step or math.inf)
-        )
-
-    def _pause(self) -> float:
-        """Where timing is the question, the job's own step. Memory grows by the batch, so a short one serves there."""
-        names = {name for variant in self.variants for name in names_in(variant)}
-        if self.step is not None:
-            return self.step if names & (FOR_SPEED | FOR_EITHER) else min(self.step, _SHORT_STEP)
-        return 0.0 if names & FOR_SPEED else _SHORT_STEP
-
 
 @dataclass(frozen=True)
 class SupervisorSettings:
@@ -105,7 +78,3 @@ class SupervisorSettings:
 
     plan: Plan
     folder: str
-
-
-def names_in(fixes: Sequence[str]) -> set[str]:
-    return {fix.partition("=")[0] for fix in fixes}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import time
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import msgspec
 
 from loaderscope.linux import identity
+from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.records import FORMAT
 from loaderscope.model.trial_state import ProcessIdentity, TrialState
@@ -48,6 +50,13 @@ def create(run: Path | None) -> Path:
 def trials_of(run: Path) -> list[Path]:
     """The newest first."""
     return [run / TRIALS / name for name in files.entries(run / TRIALS, folders=True)[::-1][:_MOST_LISTED]]
+
+
+def save(folder: Path, state: TrialState) -> None:
+    """Any text may hold a path that is not UTF-8, which `load` would take for damage."""
+    text = json.dumps(msgspec.to_builtins(state), ensure_ascii=False)
+    with files.replacing(folder / STATE) as file:
+        file.write(words.encodable(text).encode())
 
 
 def read(folder: Path) -> State | None:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import os
 import time
-from typing import Any
 
 from loaderscope.diagnosis import forecast
 from loaderscope.linux.limits import Allowance, dev_shm
 from loaderscope.model import records, words
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.records import NodeRow
+from loaderscope.model.trial_plan import LiveJob
 from loaderscope.model.words import MIB
 from loaderscope.store.reader import NodeFolder, RunFolder
 
@@ -47,12 +47,12 @@ def require(node: NodeFolder, rank: int, *, replays: bool) -> None:
         )
 
 
-class Room:
-    def __init__(self, job: dict[str, Any] | None) -> None:
+class Headroom:
+    def __init__(self, job: LiveJob | None) -> None:
         self._allowance = Allowance(os.getpid(), os.environ)
         self.limit = self._allowance.limit()
-        nodes = RunFolder(job["run"]).nodes if job else []
-        self._node = next((node for node in nodes if job and node.name == job["node"]), None)
+        nodes = RunFolder(job.run).nodes if job else []
+        self._node = next((node for node in nodes if job and node.name == job.node), None)
         self._row: NodeRow | None = None
         self._read_at = -math.inf
 

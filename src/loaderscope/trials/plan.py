@@ -1,15 +1,19 @@
-"""Making and reading the parts of a plan that its type cannot."""
+"""The parts of a plan that depend on what its fixes are."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
-import msgspec
-
 from loaderscope.fixes import registry
-from loaderscope.model.trial_plan import MOST_VARIANTS, LiveJob, Plan, names_in
+from loaderscope.model.trial_plan import MOST_BATCHES, Plan
+from loaderscope.model.trial_wire import Order
 
-__all__ = ["MOST_VARIANTS", "Plan", "live_job", "names_in", "parse_variants"]
+_BATCHES = 500
+_SECONDS = 6.0
+_DIAGNOSIS_SECONDS = 12.0
+_LONGEST_SECONDS = 600.0
+_SHORT_STEP = 0.02
 
 
 def parse_variants(texts: Sequence[str]) -> list[list[str]]:
@@ -18,5 +22,19 @@ def parse_variants(texts: Sequence[str]) -> list[list[str]]:
     return [list(variant) for variant in variants]
 
 
-def live_job(plan: Plan) -> LiveJob | None:
-    return None if plan.job is None else msgspec.convert(plan.job, LiveJob)
+def baseline_order(plan: Plan) -> Order:
+    """The pass over the unchanged loader."""
+    pause = _pause(plan)
+    usual = _SECONDS if plan.variants else _DIAGNOSIS_SECONDS
+    seconds = plan.seconds or (_LONGEST_SECONDS if plan.batches else usual)
+    batches = plan.batches or (MOST_BATCHES if plan.seconds or not pause else _BATCHES)
+    fills_queue = 0 < pause < (plan.step or math.inf)
+    return Order(fixes=[], batches=batches, seconds=seconds, pause=pause, fills_queue=fills_queue)
+
+
+def _pause(plan: Plan) -> float:
+    """Where timing is the question, the job's own step. Memory grows by the batch, so a short one serves there."""
+    aims = [entry.aims for variant in plan.variants for entry in registry.described(variant)]
+    if plan.step is None:
+        return 0.0 if ("speed",) in aims else _SHORT_STEP
+    return plan.step if any("speed" in each for each in aims) else min(plan.step, _SHORT_STEP)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from loaderscope.model import words
 from loaderscope.model.trial_state import Remarks, TrialState, VariantRemarks, VariantState
 from loaderscope.store import private, quotations
 
@@ -92,4 +93,4 @@ def _masked(text: str) -> str:
 
 
 def _shortened(text: str) -> str:
-    return text[-_LONGEST_TEXT:]
+    return words.encodable(text[-_LONGEST_TEXT:])

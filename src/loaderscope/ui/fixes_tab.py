@@ -14,15 +14,15 @@ from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.review import findings_of
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.events import LoaderEvent
+from loaderscope.model.trial_plan import Plan
+from loaderscope.model.trial_terms import Confinement
 from loaderscope.render.markup import button, notice, tag
 from loaderscope.store import requests
 from loaderscope.trials import folder as folders
 from loaderscope.trials import protection
-from loaderscope.trials.child.confinement import Confinement
 from loaderscope.trials.client import consent, requesting, routes
 from loaderscope.trials.folder import State
 from loaderscope.trials.judging import recommending
-from loaderscope.trials.plan import Plan, names_in
 from loaderscope.ui import fixes_toggles, fixes_views
 from loaderscope.ui.context import Context
 from loaderscope.ui.elements import Html
@@ -232,10 +232,9 @@ class FixesTab:
 def _ruled_out(trials: Sequence[tuple[Path, State]], loader: LoaderEvent) -> dict[str, str]:
     """What earlier trials of this loader found not to apply."""
     return {
-        name: variant["error"]
+        variant["fixes"][0]: variant["error"]
         for _, state in trials
         if (state["loader"], state["rank"]) == (loader.number, loader.rank)
         for variant in state["variants"]
         if variant["status"] == "not-applicable" and len(variant["fixes"]) == 1 and "=" not in variant["fixes"][0]
-        for name in names_in(variant["fixes"])
     }

@@ -8,31 +8,12 @@ from markupsafe import Markup
 
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.fixes import registry
-from loaderscope.fixes.registry import CATALOGUE, START_METHODS, FixSpec
+from loaderscope.fixes.registry import CATALOGUE, FixSpec
 from loaderscope.model.errors import UsageError
 from loaderscope.model.events import LoaderEvent
+from loaderscope.model.trial_plan import MOST_VARIANTS
 from loaderscope.render.markup import sentence, tag
 from loaderscope.trials.judging import recommending
-from loaderscope.trials.plan import MOST_VARIANTS
-
-_VALUES = {"workers": ("0", "1", "2", "4", "8", "16"), "prefetch": ("1", "2", "4", "8"), "start-method": START_METHODS}
-_SETTINGS = {"workers": "num_workers", "prefetch": "prefetch_factor", "start-method": "start_method"}
-_WITHOUT_WORKERS = ("workers", "pack-lists", "bound-stream", "trim-heap", "drop-cache")
-
-
-def why_not(name: str, loader: LoaderEvent) -> str | None:
-    """What the loader's settings rule out. The rest only a trial can tell."""
-    if not loader.num_workers and name not in _WITHOUT_WORKERS:
-        return "This loader has no workers."
-    if name == "persistent-workers" and loader.persistent_workers:
-        return "This loader keeps its workers already."
-    if name == "share-arrays" and loader.start_method == "fork":
-        return "These workers are forked, so they share the trainer's arrays already."
-    if name == "recycle-workers" and loader.iterable:
-        return "A new worker could not go on from where a stream had got to."
-    if name == "bound-stream" and not loader.iterable:
-        return "This dataset is not a stream."
-    return None
 
 
 class Toggles:
@@ -50,11 +31,14 @@ class Toggles:
 
     def act(self, verb: str, text: str, loader: LoaderEvent, findings: Sequence[Finding]) -> None:
         name, _, value = text.partition("=")
-        if verb == "set" and value in _VALUES.get(name, ()):
+        if name not in CATALOGUE:
+            return
+        values = CATALOGUE[name].values
+        if verb == "set" and value in values:
             self._on[name] = FixSpec(name, value)
-        elif verb == "toggle" and name in CATALOGUE and self._on.pop(name, None) is None:
+        elif verb == "toggle" and self._on.pop(name, None) is None:
             advised = [spec for fix in recommending.reasons(findings) for spec in registry.parse(fix)]
-            others = [each for each in _VALUES.get(name, ()) if each not in ("0", _current(name, loader))]
+            others = [each for each in values if each not in ("0", _current(name, loader))]
             self._on[name] = next((spec for spec in advised if spec.name == name), FixSpec(name, *others[:1]))
 
     def variants(self) -> list[list[str]]:
@@ -66,9 +50,11 @@ class Toggles:
         advised: dict[str, Finding] = {}
         for fix, finding in recommending.reasons(findings).items():
             advised.setdefault(fix.partition("=")[0], finding)
-        problems = {name: why for name in CATALOGUE if (why := why_not(name, loader) or ruled_out.get(name))}
+        problems = {name: why for name in CATALOGUE if (why := CATALOGUE[name].why_not(loader) or ruled_out.get(name))}
         # The loader's own settings come last.
-        rest = sorted((name for name in CATALOGUE if name not in advised), key=lambda name: name in _VALUES)
+        rest = sorted(
+            (name for name in CATALOGUE if name not in advised), key=lambda name: bool(CATALOGUE[name].setting)
+        )
         groups = {
             "Recommended": [self._toggle(name, finding.summary, loader) for name, finding in advised.items()],
             "Other fixes" if advised else "Fixes": [
@@ -80,23 +66,24 @@ class Toggles:
         return tag("div", *sections, class_="toggles")
 
     def _toggle(self, name: str, why: str, loader: LoaderEvent) -> Markup:
+        entry = CATALOGUE[name]
         spec = self._on.get(name)
         switch = tag(
             "button",
             tag("span", class_="switch"),
-            CATALOGUE[name].title,
+            entry.title,
             role="switch",
             aria_checked=str(spec is not None).lower(),
             data_action=f"toggle {name}",
-            title=CATALOGUE[name].usage,
+            title=entry.usage,
         )
-        offered = dict.fromkeys([*_VALUES[name], spec.argument]) if spec and name in _VALUES else {}
+        offered = dict.fromkeys([*entry.values, spec.argument]) if spec and entry.values else {}
         values = [
             choice(value, f"set {name}={value}", chosen=spec is not None and value == spec.argument)
             for value in offered
             if value != _current(name, loader)
         ]
-        now = tag("span", f"now {_current(name, loader)}", class_="muted")
+        now = tag("span", f"now {_current(name, loader)}", class_="muted") if entry.setting else None
         picker = tag("div", *values, now, class_="choices") if values else None
         return tag("div", switch, tag("p", sentence(why), class_="muted"), picker, class_="toggle")
 
@@ -105,11 +92,12 @@ def choice(label: object, action: str, *, chosen: bool, hint: str | None = None)
     return tag("button", label, aria_pressed=str(chosen).lower(), data_action=action, title=hint)
 
 
-def _current(name: str, loader: LoaderEvent) -> str:
-    return str(getattr(loader, _SETTINGS.get(name, name), None))
+def _current(name: str, loader: LoaderEvent) -> str | None:
+    setting = CATALOGUE[name].setting
+    return setting and str(getattr(loader, setting))
 
 
 def sweep(loader: LoaderEvent, cores: int) -> list[list[str]]:
     """Doubling up to the cores, or to twice the present number."""
     most = min(32, max(4, cores, 2 * loader.num_workers))
-    return [[f"workers={count}"] for count in (0, 1, 2, 4, 8, 16, 32) if loader.num_workers != count <= most]
+    return [registry.with_workers(count) for count in (0, 1, 2, 4, 8, 16, 32) if loader.num_workers != count <= most]

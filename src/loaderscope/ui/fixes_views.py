@@ -11,13 +11,13 @@ from markupsafe import Markup
 
 from loaderscope.fixes.registry import CATALOGUE
 from loaderscope.model import words
+from loaderscope.model.trial_plan import Plan
+from loaderscope.model.trial_terms import Confinement
 from loaderscope.render.markup import button, join, row, sentence, table, tag, term
 from loaderscope.render.trial import colour_of
 from loaderscope.trials import protection
-from loaderscope.trials.child.confinement import Confinement
 from loaderscope.trials.client import result, routes
 from loaderscope.trials.folder import State
-from loaderscope.trials.plan import Plan
 
 STYLE = """
 .spaced, .toggles, .toggles section { display: grid; gap: 8px; grid-template-columns: minmax(0, 1fr); }

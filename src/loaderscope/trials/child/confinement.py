@@ -18,8 +18,7 @@ from typing import NamedTuple
 
 from loaderscope.linux import landlock, namespaces, procfs, seccomp
 from loaderscope.linux.seccomp import Rule
-from loaderscope.model.trial_terms import Confinement as Confinement
-from loaderscope.model.trial_terms import Terms
+from loaderscope.model.trial_terms import Confinement, Terms
 from loaderscope.trials import work_folder
 
 _PLAIN_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/ptmx")

@@ -7,19 +7,13 @@ import fcntl
 import os
 import stat
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
 
+from loaderscope.fixes import descriptors
+from loaderscope.fixes.descriptors import Position
 from loaderscope.linux import open_files
 from loaderscope.model.errors import LoaderscopeError
 
 _HARMLESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
-_KEPT_FLAGS = os.O_NONBLOCK | os.O_DIRECT
-
-
-class Position(NamedTuple):
-    inode: int
-    """Another thread may close the descriptor, and its number be used again, before the fork."""
-    offset: int
 
 
 def positions() -> dict[int, Position]:
@@ -32,7 +26,7 @@ def positions() -> dict[int, Position]:
             is_stored = stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR)
             is_of_process = path.startswith("/proc/")
             if is_readable and is_stored and descriptor > 2 and not is_of_process:
-                found[descriptor] = Position(status.st_ino, os.lseek(descriptor, 0, os.SEEK_CUR))
+                found[descriptor] = descriptors.position_of(descriptor)
     return found
 
 
@@ -53,12 +47,9 @@ def _reopen(descriptor: int, offset: int) -> None:
     # Through its path, a folder is in this process's read-only view. Through the link it would be in the job's.
     is_in_view = os.path.isdir(path) and os.path.samefile(path, link)
     try:
-        fresh = os.open(path if is_in_view else link, fcntl.fcntl(descriptor, fcntl.F_GETFL) & _KEPT_FLAGS)
+        descriptors.reopen(descriptor, path if is_in_view else link, offset, os.O_RDONLY)
     except OSError as error:
         raise LoaderscopeError(f"it would move the job's position in {path} ({error.strerror})") from error
-    os.lseek(fresh, offset, os.SEEK_SET)
-    os.dup2(fresh, descriptor, os.get_inheritable(descriptor))
-    os.close(fresh)
 
 
 def cut_off(keep: Collection[int]) -> None:

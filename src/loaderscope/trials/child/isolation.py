@@ -14,8 +14,10 @@ from collections.abc import Callable, Mapping
 from multiprocessing import resource_tracker
 from typing import Any, NamedTuple, NoReturn
 
+from loaderscope.adapters import pytorch
 from loaderscope.census import inspection
 from loaderscope.census.walker import loader_roots, walk
+from loaderscope.fixes.descriptors import Position
 from loaderscope.model import marks
 from loaderscope.trials import work_folder
 from loaderscope.trials.child import inherited, mappings
@@ -44,7 +46,7 @@ def obstacle(loader: object) -> str | None:
     return None
 
 
-def cut_off(positions: Mapping[int, inherited.Position], work: str, keep: int) -> None:
+def cut_off(positions: Mapping[int, Position], work: str, keep: int) -> None:
     """`positions` were taken before the fork. The descriptor `keep` is this process's own."""
     copies = mappings.make_private()
     inherited.cut_off(keep={keep, *copies, *inherited.reopen(positions, keep=copies)})
@@ -109,7 +111,7 @@ def _leave_torch() -> None:
 
     torch.set_num_threads(1)  # OpenMP's threads did not survive the fork
     torch.multiprocessing.set_sharing_strategy("file_descriptor")  # the other talks to the job's manager process
-    sys.modules["torch.utils.data._utils.signal_handling"].__dict__["_SIGCHLD_handler_set"] = False
+    pytorch.forget_child_handler()
     for name in _COLLECTIVES.split():
         if hasattr(torch.distributed, name):
             setattr(torch.distributed, name, _refuse_collective)

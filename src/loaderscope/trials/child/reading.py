@@ -9,11 +9,10 @@ import os
 import time
 import traceback
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
 
-from loaderscope.census import doubts
+from loaderscope.adapters import pytorch
 from loaderscope.census.inspection import is_own_file
-from loaderscope.census.survey import survey
+from loaderscope.census.survey import take_census
 from loaderscope.census.walker import loader_roots
 from loaderscope.fixes import api, descriptors, lmdb_handles, registry
 from loaderscope.fixes.base import Target
@@ -21,6 +20,7 @@ from loaderscope.fixes.loaders import configure, rebuild
 from loaderscope.fixes.snippets import Names
 from loaderscope.linux import shared_memory
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.spool import Snapshot
 from loaderscope.model.trial_wire import (
     Batch,
     FirstBatch,
@@ -38,9 +38,6 @@ from loaderscope.trials import work_folder
 from loaderscope.trials.child import digests, seeding
 from loaderscope.trials.child.isolation import HookSwitch
 from loaderscope.trials.child.link import SupervisorLink
-
-if TYPE_CHECKING:
-    from torch.utils.data import DataLoader
 
 _SEED = 20_240
 _FILL_SECONDS = 5.0
@@ -71,15 +68,16 @@ def serve(original: object, names: Names, framework: str | None, work: str, hook
 
 def _prepare(
     original: object, order: Order, names: Names, framework: str | None
-) -> tuple[DataLoader[object], PreparedLoader]:
+) -> tuple[pytorch.Loader, PreparedLoader]:
     lmdb_handles.reopen(loader_roots(original))
     # Pinning needs CUDA, which no fork may use.
     loader = rebuild(original, pin_memory=False)
     reports = []
     snippet = None
-    doubt = _doubt(loader, order)
+    doubt = None
     if order.fixes:
         specs = registry.parse(",".join(order.fixes))
+        doubt = api.doubt(loader, specs)
         fixed = api.apply(loader, specs, framework=framework, names=names)
         loader = fixed.loader
         snippet = fixed.snippet
@@ -87,7 +85,7 @@ def _prepare(
             FixReport(fix=each.spec.name, applied=each.applied, reason=each.reason, notes=list(each.notes))
             for each in fixed.outcomes
         ]
-    holders = survey(loader_roots(loader), seconds=0.3, entries=256, most=20_000, growth=False)["holders"]
+    census = take_census(loader_roots(loader), seconds=0.3, entries=256, most=20_000, growth=False)
     return loader, PreparedLoader(
         fixes=reports,
         snippet=snippet,
@@ -95,24 +93,13 @@ def _prepare(
         dataset=type(loader.dataset).__name__,
         workers=int(loader.num_workers),
         forks=Target(loader.dataset, loader).start_method == "fork",
-        iterable=loader._dataset_kind != 0,
+        iterable=not pytorch.is_map_style(loader),
         epoch_batches=_length(loader),
-        object_bytes=sum(holder["object_bytes"] for holder in holders),
+        object_bytes=sum(holder.object_bytes for holder in census.holders),
     )
 
 
-def _doubt(loader: DataLoader[object], order: Order) -> str | None:
-    """Why a setting may change the job's data in a way that no pass can show, as passes do not run the job's loop."""
-    roots = loader_roots(loader)
-    keeps_workers = "persistent-workers" in order.fixes and not loader.persistent_workers
-    if keeps_workers and (doubt := doubts.about_persistent_workers(roots)):
-        return doubt
-    imports_anew = not {"start-method=spawn", "start-method=forkserver"}.isdisjoint(order.fixes)
-    inherits = not loader.num_workers or Target(loader.dataset, loader).start_method == "fork"
-    return doubts.about_spawning(roots) if imports_anew and inherits else None
-
-
-def _length(loader: DataLoader[object]) -> int | None:
+def _length(loader: pytorch.Loader) -> int | None:
     try:
         return len(rebuild(loader))  # a copy, since `len` makes a loader warn of streams that run longer
     except Exception:  # noqa: BLE001 - a stream need not have a length, and may say so in any way
@@ -122,31 +109,31 @@ def _length(loader: DataLoader[object]) -> int | None:
 def _record_in(folder: str | None, hook: HookSwitch) -> None:
     if folder is not None:
         hook.install(folder)
-        spool.tell(folder, "snapshot", pid=os.getppid(), throughout=True)
+        spool.send(folder, Snapshot(pid=os.getppid(), throughout=True))
 
 
 def _traceback(error: BaseException) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_own_file(frame.filename)]
     # A worker's error carries the user's traceback in its text, and torch's frames before it say nothing.
-    frames = list(itertools.dropwhile(lambda frame: "/torch/" in frame.filename, frames))
+    frames = list(itertools.dropwhile(lambda frame: pytorch.is_torch_file(frame.filename), frames))
     head = ["Traceback (most recent call last):\n", *traceback.format_list(frames)] if frames else []
     return "".join([*head, *traceback.format_exception_only(type(error), error)]).rstrip()
 
 
 class _Reader:
-    def __init__(self, loader: DataLoader[object], order: Order, link: SupervisorLink, stacks: str) -> None:
+    def __init__(self, loader: pytorch.Loader, order: Order, link: SupervisorLink, stacks: str) -> None:
         self._loader = loader
         self._order = order
         self._link = link
         self._unsent: list[Batch] = []
         self._sent_at = 0.0
         self._sampler: seeding.SeededSampler | None = None
-        self._iterator: Any = None
+        self._iterator: pytorch.LoaderIterator | None = None
         self._epochs = 0
         self._moved: set[str] = set()
         self._files = _file_positions() if loader.num_workers > 1 else {}
         configure(loader, worker_init_fn=seeding.WorkerSetup(loader.worker_init_fn, stacks, order.check))
-        if order.check and loader._dataset_kind == 0:
+        if order.check and pytorch.is_map_style(loader):
             setting = "sampler" if loader.batch_sampler is None else "batch_sampler"
             self._sampler = seeding.SeededSampler(getattr(loader, setting), loader.generator)
             configure(loader, **{setting: self._sampler})
@@ -194,11 +181,10 @@ class _Reader:
     def _settle(self, seconds: float) -> None:
         """Under a slow training step the prefetch queue is full, and a faster pass would never see it so."""
         deadline = time.monotonic() + _FILL_SECONDS * self._order.fills_queue
-        with contextlib.suppress(AttributeError):
-            while (
-                time.monotonic() < deadline and self._iterator._data_queue.qsize() < self._iterator._tasks_outstanding
-            ):
-                time.sleep(0.01)
+        while (
+            time.monotonic() < deadline and self._iterator is not None and pytorch.has_batches_under_way(self._iterator)
+        ):
+            time.sleep(0.01)
         self._link.send(FirstBatch(seconds))
         self._link.expect(GoOn)
 

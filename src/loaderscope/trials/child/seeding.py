@@ -10,8 +10,9 @@ from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 import torch
-from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
+from loaderscope.adapters import pytorch
+from loaderscope.model.errors import LoaderscopeError
 from loaderscope.trials.work_folder import STACK_SIGNAL
 
 
@@ -23,7 +24,11 @@ def seed_all(seed: int) -> None:
 
 def seed_each_fetch() -> None:
     """From now on in this process, a batch's random draws depend on its indices alone."""
-    original = _MapDatasetFetcher.fetch
+    method = pytorch.FETCH_BY_INDEX
+    fetcher = method.find_owner()
+    if fetcher is None:
+        raise LoaderscopeError(f"This release of torch has no {method}, so its batches cannot be checked.")
+    original = getattr(fetcher, method.name)
 
     def fetch(self: object, indices: object) -> object:
         # A sampler in this process may draw from the same generators.
@@ -38,7 +43,7 @@ def seed_each_fetch() -> None:
             np.random.set_state(of_numpy)
             torch.set_rng_state(of_torch)
 
-    _MapDatasetFetcher.fetch = fetch
+    setattr(fetcher, method.name, fetch)
 
 
 class SeededSampler:

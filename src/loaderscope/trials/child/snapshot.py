@@ -17,11 +17,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from loaderscope.census import inspection
+from loaderscope.fixes.descriptors import Position
 from loaderscope.fixes.loaders import inner_loader
 from loaderscope.fixes.snippets import Names
 from loaderscope.linux import process_tree
 from loaderscope.model import marks
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.spool import Snapshot
 from loaderscope.model.trial_terms import Confinement
 from loaderscope.model.trial_wire import ForkPass, PassExited, PassForked, SnapshotReady, SnapshotRefused, TermsReady
 from loaderscope.store import spool
@@ -79,12 +81,10 @@ def _fork_as_snapshot() -> int:
 def _announce(pid: int) -> None:
     """The job's collector must not count it, and must allow for the share of the job's pages that it takes."""
     if folder := os.environ.get(marks.SPOOL_VARIABLE):
-        spool.tell(folder, "snapshot", pid=pid)
+        spool.send(folder, Snapshot(pid=pid))
 
 
-def _live(
-    held: object, work: str, framework: str | None, hook: HookSwitch, positions: dict[int, inherited.Position]
-) -> None:
+def _live(held: object, work: str, framework: str | None, hook: HookSwitch, positions: dict[int, Position]) -> None:
     gc.disable()  # the job's garbage is the job's to finalize
     os.setsid()
     isolation.leave_job(hook)

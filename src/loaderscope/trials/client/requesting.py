@@ -15,7 +15,6 @@ from loaderscope.model.trial_plan import Plan
 from loaderscope.store import files, requests
 from loaderscope.store.reader import RunFolder
 from loaderscope.trials import folder as folders
-from loaderscope.trials.plan import live_job
 from loaderscope.trials.supervisor import main
 
 _START_SECONDS = 120.0
@@ -32,7 +31,7 @@ def start(plan: Plan, run: RunFolder | None, take_snapshot: Callable[[str], None
     for path in plan.scratch:
         if not os.path.exists(path):
             raise LoaderscopeError(f"The scratch path {path} does not exist. Make the folder first.")
-    job = live_job(plan)
+    job = plan.job
     if run is not None and job is not None and running_in(run.path):
         raise LoaderscopeError(f'A trial is already running against "{run.name}". Wait for it, or cancel it.')
     folder = folders.create(run.path if run else None)

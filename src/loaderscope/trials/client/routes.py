@@ -14,13 +14,13 @@ from loaderscope.model import records, words
 from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError, UsageError
 from loaderscope.model.events import LoaderEvent
+from loaderscope.model.trial_plan import LiveJob, Plan
 from loaderscope.store import private, requests
 from loaderscope.store.reader import NodeFolder, RunFolder
 from loaderscope.trials import gpus, headroom
 from loaderscope.trials.client import consent
 from loaderscope.trials.folder import State
 from loaderscope.trials.judging import recommending
-from loaderscope.trials.plan import Plan
 
 REPLAYED = " Its command was replayed."
 _INSTEAD = "Use `loaderscope try -- COMMAND` or --factory."
@@ -95,7 +95,7 @@ def needs_consent(state: State) -> bool:
 
 def for_snapshot(subject: Subject, asked: Plan) -> Plan:
     headroom.require(subject.node, subject.rank, replays=False)
-    job = _job(subject) | {"trainer": subject.loader.process, "local": subject.loader.local}
+    job = dataclasses.replace(_job(subject), trainer=subject.loader.process, local=subject.loader.local)
     return dataclasses.replace(_informed(subject, asked), route="snapshot", job=job)
 
 
@@ -108,7 +108,7 @@ def for_own_process(run: RunFolder, node_name: str, dataset: str, asked: Plan) -
     limit = node.limit_bytes
     plan = _informed(Subject(run, node, known[0]), asked) if len(known) == 1 else asked
     return dataclasses.replace(
-        plan, job={"run": str(run.path), "node": node_name}, job_limit=None if limit is None else round(limit)
+        plan, job=LiveJob(run=str(run.path), node=node_name), job_limit=None if limit is None else round(limit)
     )
 
 
@@ -174,8 +174,8 @@ def as_typed(plan: Plan) -> str:
     return " ".join([f"cd {shlex.quote(plan.directory)} &&", *variables, shlex.join(plan.command)])
 
 
-def _job(subject: Subject) -> dict[str, object]:
-    return {"run": str(subject.run.path), "node": subject.node.name}
+def _job(subject: Subject) -> LiveJob:
+    return LiveJob(run=str(subject.run.path), node=subject.node.name)
 
 
 def _informed(subject: Subject, asked: Plan) -> Plan:

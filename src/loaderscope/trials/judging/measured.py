@@ -6,6 +6,8 @@ import statistics
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from loaderscope.fixes import registry
+from loaderscope.fixes.description import Description
 from loaderscope.model.trial_state import PassStatus
 from loaderscope.model.trial_wire import Batch, Digest, Order, PreparedLoader
 
@@ -41,6 +43,10 @@ class PassResult:
     """Files in which the workers shared one position."""
     contended: bool = False
     """The loop often had to wait for a core."""
+
+    @property
+    def fixes(self) -> list[Description]:
+        return registry.described(self.order.fixes)
 
     @property
     def workers(self) -> int:

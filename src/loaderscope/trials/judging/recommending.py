@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.fixes import registry
 from loaderscope.model.errors import UsageError
 
-ONLY_BY_NAME = "drop-cache"
 _MOST_VARIANTS = 4
 
 
@@ -31,5 +30,9 @@ def reasons(findings: Sequence[Finding]) -> dict[str, Finding]:
 
 
 def variants_for(findings: Sequence[Finding]) -> list[list[str]]:
-    """Left out is what would reach beyond the sandbox: the page cache is shared with every live job."""
-    return [[fix] for fix in reasons(findings) if fix != ONLY_BY_NAME][:_MOST_VARIANTS]
+    return [[fix] for fix in reasons(findings) if not held_back([fix])][:_MOST_VARIANTS]
+
+
+def held_back(fixes: Iterable[str]) -> list[str]:
+    """For each that is tried only when the user names it, why."""
+    return [entry.only_by_name for entry in registry.described(fixes) if entry.only_by_name]

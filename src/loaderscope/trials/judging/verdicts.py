@@ -6,8 +6,9 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from loaderscope.fixes import registry
+from loaderscope.fixes.description import Aim
 from loaderscope.model import words
-from loaderscope.model.trial_plan import FOR_EITHER, FOR_SPEED, names_in
 from loaderscope.model.trial_state import DataVerdict, VariantState, VariantVerdict
 from loaderscope.model.words import MIB
 from loaderscope.trials.judging import projection
@@ -23,7 +24,7 @@ _WORTHWHILE_LOSS = 2.0
 
 
 class Effect(NamedTuple):
-    what: str
+    what: Aim
     factor: float
     """Above 1 for a gain."""
     words: str
@@ -43,7 +44,6 @@ def judge(baselines: Sequence[PassResult], variants: Sequence[PassResult], data:
     """From all passes of the unchanged loader and of the variant. The first of each is the one that is shown."""
     baseline = baselines[0]
     variant = variants[0]
-    names = names_in(variant.order.fixes)
     if data == "different":
         return Judgement("worse", "It changes the data.")
     if baseline.status != "ok":
@@ -56,15 +56,16 @@ def judge(baselines: Sequence[PassResult], variants: Sequence[PassResult], data:
     found = [_memory(baselines, variant), _speed(baselines, variants), _cache(baseline, variant)]
     effects = [effect for effect in found if effect is not None]
     said = [effect.words for effect in effects]
-    if baseline.moved and not variant.moved and "reopen-files" in names:
+    if baseline.moved and not variant.moved and any(fix.unshares_files for fix in variant.fixes):
         files = words.listing([os.path.basename(path) for path in baseline.moved])
         return Judgement("better", " ".join([f"The workers no longer share their position in {files}.", *said]))
-    if not effects and "persistent-workers" in names and not any(batch.epoch for batch in variant.batches):
-        untried = "The trial ended within the first epoch, and persistent workers differ only from the second on."
+    acts_later = any(fix.acts_from_second_epoch for fix in variant.fixes)
+    if not effects and acts_later and not any(batch.epoch for batch in variant.batches):
+        untried = "The trial ended within the first epoch, and this variant differs only from the second on."
         return Judgement("no-change", f"{untried} Raise `--batches` and `--seconds` to reach it.")
     if not effects:
         return Judgement("no-change", f"Memory and speed are the same within the noise.{_still_growing(baseline)}")
-    aims = _aims(names)
+    aims = _aims(variant)
     gains = [effect for effect in effects if effect.factor > 1]
     losses = [effect for effect in effects if effect.factor < 1]
     worthwhile = any(gain.what in aims for gain in gains) and all(
@@ -73,10 +74,8 @@ def judge(baselines: Sequence[PassResult], variants: Sequence[PassResult], data:
     return Judgement("better" if worthwhile or not losses else "worse", " ".join(said))
 
 
-def _aims(names: set[str]) -> set[str]:
-    if names <= FOR_SPEED:
-        return {"speed"}
-    return {"speed", "memory"} if names & (FOR_SPEED | FOR_EITHER) else {"memory"}
+def _aims(variant: PassResult) -> set[Aim]:
+    return {aim for fix in variant.fixes for aim in fix.aims}
 
 
 def _still_growing(baseline: PassResult) -> str:
@@ -107,7 +106,7 @@ def _between_peaks(baseline: PassResult, variant: PassResult, noise: float) -> E
     """Returning freed memory cannot lower a peak at which that memory is in use."""
     before = baseline.usual_total
     after = variant.usual_total
-    is_fair = "trim-heap" in names_in(variant.order.fixes) and len(variant.batches) >= len(baseline.batches)
+    is_fair = any(fix.acts_between_peaks for fix in variant.fixes) and len(variant.batches) >= len(baseline.batches)
     if not is_fair or not before or not after or before - after <= noise:
         return None
     said = f"The peak is the same, but the usual total falls from {words.size(before)} to {words.size(after)}."
@@ -120,7 +119,7 @@ def _speed(baselines: Sequence[PassResult], variants: Sequence[PassResult]) -> E
     before, after = ([each.rate for each in passes if each.rate] for passes in (baselines, variants))
     if not before or not after:
         return None
-    is_aim = bool(names_in(variant.order.fixes) & (FOR_SPEED | FOR_EITHER))
+    is_aim = "speed" in _aims(variant)
     # Workers deliver in bursts, which a short pass cannot average out.
     bursts = 2 * max(baselines[0].workers, variant.workers, 1)
     noise = 1 + max(
@@ -139,7 +138,7 @@ def _speed(baselines: Sequence[PassResult], variants: Sequence[PassResult]) -> E
 def _cache(baseline: PassResult, variant: PassResult) -> Effect | None:
     before = baseline.cached_late
     after = variant.cached_late
-    if "drop-cache" not in names_in(variant.order.fixes) or before is None or after is None:
+    if not any(fix.drops_page_cache for fix in variant.fixes) or before is None or after is None:
         return None
     if before - after < max(_MEMORY_NOISE, before / 4):
         return None
@@ -159,7 +158,7 @@ def sweep_of(variants: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def _sweep(fixes: Sequence[list[str]]) -> list[int]:
     """Which variants differ from the unchanged loader in the number of workers alone, with that loader."""
-    swept = [index for index, each in enumerate(fixes) if names_in(each) == {"workers"}]
+    swept = [index for index, each in enumerate(fixes) if registry.changes_only_workers(each)]
     return [0, *swept] if len(swept) > 1 else []
 
 

@@ -6,8 +6,9 @@ import collections
 from collections.abc import Callable
 from typing import NamedTuple
 
+from loaderscope.fixes import registry
 from loaderscope.model import words
-from loaderscope.model.trial_plan import MOST_BATCHES, names_in
+from loaderscope.model.trial_plan import MOST_BATCHES
 from loaderscope.model.trial_state import DataVerdict
 from loaderscope.model.trial_wire import Digest, Order
 from loaderscope.trials.judging.measured import PassResult
@@ -15,8 +16,6 @@ from loaderscope.trials.judging.measured import PassResult
 Rerun = Callable[[Order], PassResult]
 """Runs a further pass. The same order is run only once."""
 
-_REDRAWING = frozenset({"workers", "persistent-workers", "start-method"})
-"""Each worker has its own random generators, so these change which draws a sample gets."""
 _STREAM_SECONDS = 60.0
 
 
@@ -39,7 +38,7 @@ def _compare(baseline: PassResult, variant: PassResult, rerun: Rerun) -> DataChe
         return DataCheck("unverifiable", "The batches hold objects that cannot be compared.")
     mends_handle = bool(baseline.moved) and not variant.moved
     # A stream's first batches can agree, and its epoch still have every sample once more for each worker.
-    is_resharded = variant.is_stream and "workers" in names_in(variant.order.fixes)
+    is_resharded = variant.is_stream and any(fix.reshards for fix in variant.fixes)
     is_enough = not is_resharded or (baseline.epochs and variant.epochs)
     if is_enough and agree(baseline, variant) and not (mends_handle and baseline.status == "failed"):
         return DataCheck("identical", f"All {words.count(count, 'batch')} compared are identical.")
@@ -51,14 +50,16 @@ def _compare(baseline: PassResult, variant: PassResult, rerun: Rerun) -> DataChe
         return DataCheck("reordered", "The same batches came in another order.")
     if baseline.moved:  # its reads mix only by chance, so a rerun that agrees proves nothing
         why = f"with or without the fix, workers share their position in {baseline.moved[0]}"
-        return DataCheck("unverifiable", f"The batches differ, but {why}. Add reopen-files.")
+        remedy = " or ".join(name for name, entry in registry.CATALOGUE.items() if entry.unshares_files)
+        return DataCheck("unverifiable", f"The batches differ, but {why}. Add {remedy}.")
     if not agree(baseline, rerun(baseline.order)):
         return DataCheck("unverifiable", "The unchanged loader gives other batches each time, even when seeded.")
-    if variant.is_stream or names_in(variant.order.fixes) & _REDRAWING:
+    changes_draws = any(fix.changes_draws for fix in variant.fixes)
+    if variant.is_stream or changes_draws:
         same = _same_samples(rerun(_check(baseline, [])), rerun(_check(baseline, variant.order.fixes)))
         if same:
             return DataCheck("reordered", "The samples are the same; their order or their random draws are not.")
-        if same is None and names_in(variant.order.fixes) & _REDRAWING:
+        if same is None and changes_draws:
             return DataCheck("unverifiable", "The order differs, and the trial was too short to compare a whole epoch.")
     differing = _differing(baseline, variant)
     return DataCheck("different", f"{differing:,} of {words.count(count, 'batch')} differ from the unchanged loader's.")
@@ -66,9 +67,10 @@ def _compare(baseline: PassResult, variant: PassResult, rerun: Rerun) -> DataChe
 
 def _against_one_process(baseline: PassResult, variant: PassResult, rerun: Rerun) -> DataCheck:
     """Where workers damaged each other's reads, the truth is what a loader with no workers reads."""
-    reference = rerun(_check(variant, ["workers=0"]))
+    alone = registry.with_workers(0)
+    reference = rerun(_check(variant, alone))
     same = _same_samples(reference, rerun(_check(variant, variant.order.fixes)))
-    if same is None or (not same and not _same_samples(reference, rerun(_check(variant, ["workers=0"], repeat=1)))):
+    if same is None or (not same and not _same_samples(reference, rerun(_check(variant, alone, repeat=1)))):
         return DataCheck("unverifiable", "The batches changed, and a pass with no workers could not confirm them.")
     if not same:
         return DataCheck(

@@ -10,6 +10,7 @@ from loaderscope.model.trial_wire import Order
 from loaderscope.store.reader import RunFolder
 from loaderscope.trials.judging import projection, recommending, verdicts, verification
 from loaderscope.trials.judging.measured import PassResult
+from loaderscope.trials.plan import baseline_order
 from loaderscope.trials.supervisor import passes, sources
 from loaderscope.trials.supervisor.trial import Cancelled, Refused, SupervisedTrial
 
@@ -43,7 +44,7 @@ class _Comparison:
 
     def run(self) -> None:
         state = self._trial.state
-        order = self._trial.plan.baseline()
+        order = baseline_order(self._trial.plan)
         variants = state.variants
         baseline = self._measure(variants[0], order)
         if baseline.status == "ok":
@@ -78,8 +79,8 @@ class _Comparison:
         findings = [each for each in found if each.cause != "input-bound"]
         state.variants += [VariantState(fixes=fixes) for fixes in recommending.variants_for(findings)]
         state.notes += [f"Found {each.cause}: {each.summary}" for each in findings if each.fixes]
-        if recommending.ONLY_BY_NAME in recommending.reasons(findings):
-            state.notes.append("drop-cache evicts other jobs' cached files too, so it is tried only if you name it.")
+        if held_back := recommending.held_back(recommending.reasons(findings)):
+            state.notes += held_back
         elif len(state.variants) == 1:
             state.notes.append("The diagnosis of the unchanged loader recommends no fix. Name one to try it anyway.")
 

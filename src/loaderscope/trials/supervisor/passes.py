@@ -10,13 +10,13 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from loaderscope.collector.handlers.stacks import parse_dump
+from loaderscope.collector import dumps
+from loaderscope.fixes import registry
 from loaderscope.launcher.recording import Recording
 from loaderscope.linux import identity, process_tree, procfs, sockets
 from loaderscope.model import words
 from loaderscope.model.entries import TrialModule
 from loaderscope.model.errors import LoaderscopeError
-from loaderscope.model.trial_plan import names_in
 from loaderscope.model.trial_state import CurvePoint, PassStatus, VariantState
 from loaderscope.model.trial_wire import (
     FirstBatch,
@@ -80,8 +80,8 @@ class _Pass:
         self._deadline = time.monotonic() + _PREPARE_SECONDS
         self._cached_at = 0.0
         self._waited_before = 0.0
-        asked = [fix for each in trial.state.variants for fix in each.fixes]
-        self._measures_cache = variant is not None and "drop-cache" in names_in(asked)
+        asked = registry.described(fix for each in trial.state.variants for fix in each.fixes)
+        self._measures_cache = variant is not None and any(fix.drops_page_cache for fix in asked)
 
     def _start(self) -> tuple[int, ChildLink]:
         self._snapshot.link.send(ForkPass())
@@ -188,9 +188,8 @@ class _Pass:
         self._recording = Recording(node, spool_parent=trial.work)
         self._variant.run = name
         limit = trial.limit_bytes
-        given = (
-            round(limit) if limit < trial.headroom.limit.bytes else None
-        )  # otherwise its collector finds the same one
+        # Its collector finds the machine's own limit by itself.
+        given = round(limit) if limit < trial.headroom.limit.bytes else None
         self._recording.start(self._pid, mode="run", memory_limit=given, quiet=True)
         deadline = time.monotonic() + 10
         while not (node / EVENTS_FILE).exists() and time.monotonic() < deadline:
@@ -271,10 +270,12 @@ class _Pass:
             dump = path.read_bytes()
             time.sleep(0.01)
         # Below our own frames lie the job's, as they were at the fork.
-        frames = parse_dump(_OUR_FRAME.split(dump)[0])
-        while frames and not frames[-1]["user"]:
+        frames = dumps.frames_in(_OUR_FRAME.split(dump)[0])
+        while frames and not frames[-1].user:
             frames.pop()
-        lines = traceback.format_list([(f["file"], f["line"], f["function"], f["source"]) for f in frames[::-1]])
+        lines = traceback.format_list(
+            [(each.file, each.line or 0, each.function, each.source) for each in frames[::-1]]
+        )
         return "".join(["Traceback (most recent call last):\n", *lines]) if lines else ""
 
     def _end(self) -> None:

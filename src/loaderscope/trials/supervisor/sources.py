@@ -22,7 +22,6 @@ from loaderscope.model.trial_wire import SnapshotReady, SnapshotRefused, TermsRe
 from loaderscope.store import creation, files, requests
 from loaderscope.store.reader import RunFolder
 from loaderscope.trials import gpus, protection, work_folder
-from loaderscope.trials.plan import live_job
 from loaderscope.trials.supervisor import refusals
 from loaderscope.trials.supervisor.link import ChildLink
 from loaderscope.trials.supervisor.meter import Meter
@@ -85,7 +84,7 @@ def _require_consent(trial: SupervisedTrial, confinement: Confinement) -> None:
 
 def _from_job(trial: SupervisedTrial) -> ChildLink:
     """With no trainer to ask, the requester holds the loader and forks by itself."""
-    job = live_job(trial.plan)
+    job = trial.plan.job
     reply = None
     if job is not None and job.trainer is not None:
         trial.announce("Waiting for the job's next batch")
@@ -98,7 +97,7 @@ def _from_job(trial: SupervisedTrial) -> ChildLink:
             reply.unlink(missing_ok=True)
             raise Refused(str(answer["error"]))
         if trial.headroom.shortage(0) or trial.headroom.job_has_ended:
-            raise Refused("The job ended, or ran out of room, before a snapshot was taken.")
+            raise Refused("The job ended, or ran out of memory, before a snapshot was taken.")
         if time.monotonic() > deadline:
             raise Refused("The job's snapshot hangs, as when another thread held a lock at the fork.")
     return link

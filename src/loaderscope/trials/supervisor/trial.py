@@ -8,15 +8,14 @@ import socket
 import time
 from pathlib import Path
 
-import msgspec
-
 from loaderscope.model.records import FORMAT
 from loaderscope.model.trial_plan import Plan
 from loaderscope.model.trial_state import Remarks, TrialState, VariantState
 from loaderscope.store import files
 from loaderscope.trials import folder as folders
 from loaderscope.trials import remarks
-from loaderscope.trials.headroom import Room
+from loaderscope.trials.headroom import Headroom
+from loaderscope.trials.plan import baseline_order
 from loaderscope.trials.supervisor.link import ChildLink
 from loaderscope.trials.wire import is_readable
 
@@ -37,7 +36,7 @@ class SupervisedTrial:
         self.folder = folder
         self.work = work
         self._listener = listener
-        self.headroom = Room(plan.job)
+        self.headroom = Headroom(plan.job)
         self.directory: str | None = plan.directory
         self.limit_bytes = plan.memory_limit or plan.job_limit or self.headroom.limit.bytes
         self.state = TrialState(
@@ -52,7 +51,7 @@ class SupervisedTrial:
             network=plan.network,
             loader=plan.loader,
             rank=plan.rank,
-            pause_seconds=plan.baseline().pause,
+            pause_seconds=baseline_order(plan).pause,
             limit_bytes=self.limit_bytes,
             notes=list(plan.notes),
             supervisor=folders.myself(),
@@ -74,7 +73,7 @@ class SupervisedTrial:
         if texts != self._kept and (self._kept or stored != self.state):
             remarks.keep(self.folder, texts)
             self._kept = texts
-        files.write_object(self.folder / folders.STATE, msgspec.to_builtins(stored))
+        folders.save(self.folder, stored)
 
     def tick(self) -> None:
         """Every loop that waits calls this."""
