@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from loaderscope.model.requests import TRIALS
 from loaderscope.model.trial_state import VariantState
 from loaderscope.render import trial as charts
 from loaderscope.trials import folder, remarks
@@ -67,7 +68,7 @@ def test_a_variants_run_is_never_a_link(tmp_path):
 
 def test_a_trial_is_never_written_through_a_link(tmp_path):
     (tmp_path / "run").mkdir()
-    (tmp_path / "run" / folder.TRIALS).symlink_to(tmp_path)
+    (tmp_path / "run" / TRIALS).symlink_to(tmp_path)
     assert not folder.create(tmp_path / "run").resolve().is_relative_to(tmp_path)
 
 
@@ -100,6 +101,6 @@ def test_a_trial_with_gaps_can_be_plotted(tmp_path):
 
 
 def test_a_format_1_state_is_written_back_as_it_was_read():
-    (path,) = (Path(__file__).parents[1] / "fixtures/format-1" / folder.TRIALS).iterdir()
+    (path,) = (Path(__file__).parents[1] / "fixtures/format-1" / TRIALS).iterdir()
     added_since = {"open": None, "network": None}
     assert json.loads(json.dumps(folder.read(path))) == json.loads((path / folder.STATE).read_text()) | added_since

@@ -14,13 +14,13 @@ from loaderscope.linux import identity
 from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.records import FORMAT
+from loaderscope.model.requests import TRIALS
 from loaderscope.model.trial_state import ProcessIdentity, TrialState
 from loaderscope.store import files, home
 from loaderscope.trials import remarks
 
 State = dict[str, Any]
 """A `TrialState` or one of its variants as a dict, which is how the page and the commands take it."""
-TRIALS = "trials"
 STATE = "trial.json"
 CANCEL = "cancel"
 WANTED = "wanted"

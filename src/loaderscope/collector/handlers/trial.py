@@ -12,7 +12,7 @@ from loaderscope.collector.dispatcher import Dispatcher, Task
 from loaderscope.collector.processes import Tracked
 from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError
-from loaderscope.model.requests import TRIALS, StartTrial, TrialStarted, from_json
+from loaderscope.model.requests import TRIALS, StartTrial, TrialStarted
 from loaderscope.model.trial_plan import Plan
 from loaderscope.store import files
 
@@ -25,8 +25,8 @@ def handle(dispatcher: Dispatcher, process: Tracked | None, request: StartTrial)
     if request.name not in files.entries(trials, folders=True):
         raise LoaderscopeError(f"The trial's folder is not in {trials}. Ask as the job's owner.")
     # A request never names a command to run, and the run may lie at another path on this host.
-    fields = dataclasses.asdict(request.plan)
-    plan = from_json(Plan, fields | {"route": "snapshot", "command": [], "job": fields["job"] | {"run": str(run)}})
+    job = request.plan.job and dataclasses.replace(request.plan.job, run=str(run))
+    plan = dataclasses.replace(request.plan, route="snapshot", command=[], job=job)
     # The supervisor stands above the collector, which only starts it.
     start: _Start = pkgutil.resolve_name(f"{Program.SUPERVISOR.value}:start")
     _, starter = start(plan, trials / request.name)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.requests import StartTrial
 from loaderscope.model.trial_plan import Plan
 from loaderscope.store import files, requests
 from loaderscope.store.reader import RunFolder
@@ -38,7 +39,7 @@ def start(plan: Plan, run: RunFolder | None, take_snapshot: Callable[[str], None
     plan = dataclasses.replace(plan, requester=folders.myself())
     if run is not None and job is not None and job.trainer is not None:
         node = next(node for node in run.nodes if node.name == job.node)
-        requests.ask(node, "trial", timeout=_START_SECONDS, name=folder.name, plan=dataclasses.asdict(plan))
+        requests.post(node, StartTrial(name=folder.name, plan=plan)).wait(_START_SECONDS)
         threading.Thread(target=_keep_wanting, args=(folder,), daemon=True).start()
     else:
         work, starter = main.start(plan, folder)

@@ -19,7 +19,6 @@ from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.trial_plan import Plan, SupervisorSettings
 from loaderscope.store import log
-from loaderscope.trials import folder as folders  # noqa: F401 - the collector's handler finds it here
 from loaderscope.trials import work_folder
 from loaderscope.trials.supervisor import link
 

@@ -17,9 +17,10 @@ from loaderscope.launcher.recording import Recording
 from loaderscope.linux import identity, process_tree
 from loaderscope.model import marks, words
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.probes import TakeSnapshot
 from loaderscope.model.trial_terms import Confinement, Terms
 from loaderscope.model.trial_wire import SnapshotReady, SnapshotRefused, TermsReady
-from loaderscope.store import creation, files, requests
+from loaderscope.store import creation, requests
 from loaderscope.store.reader import RunFolder
 from loaderscope.trials import gpus, protection, work_folder
 from loaderscope.trials.supervisor import refusals
@@ -85,17 +86,19 @@ def _require_consent(trial: SupervisedTrial, confinement: Confinement) -> None:
 def _from_job(trial: SupervisedTrial) -> ChildLink:
     """With no trainer to ask, the requester holds the loader and forks by itself."""
     job = trial.plan.job
-    reply = None
-    if job is not None and job.trainer is not None:
+    ticket = None
+    if job is not None and job.trainer is not None and job.local is not None:
         trial.announce("Waiting for the job's next batch")
         node = next(node for node in RunFolder(job.run).nodes if node.name == job.node)
-        ticket = requests.send(node, "snapshot", node.processes[job.trainer], loader=job.local, work=trial.work)
-        reply = node.path / requests.REPLIES / f"{ticket}.json"
+        ticket = requests.post(node, TakeSnapshot(loader=job.local, work=trial.work), node.processes[job.trainer])
     deadline = time.monotonic() + _SNAPSHOT_SECONDS
     while (link := trial.accept(0.05)) is None:
-        if reply is not None and (answer := files.read_object(reply.parent, reply.name)) and "error" in answer:
-            reply.unlink(missing_ok=True)
-            raise Refused(str(answer["error"]))
+        if ticket is not None and ticket.is_answered():
+            try:
+                ticket.wait(0)
+            except LoaderscopeError as error:
+                raise Refused(str(error)) from error
+            ticket = None
         if trial.headroom.shortage(0) or trial.headroom.job_has_ended:
             raise Refused("The job ended, or ran out of memory, before a snapshot was taken.")
         if time.monotonic() > deadline:
