@@ -65,6 +65,8 @@ class Rows(Dataset):
         time.sleep(0.003)
         return len(self.rows.read(64))
 
+import multiprocessing
+lock = multiprocessing.Lock()  # like tqdm's, which no worker takes
 for _ in until_stopped(DataLoader(Rows(), 8, num_workers=2)):
     time.sleep(1.3)
 """
@@ -74,6 +76,70 @@ def test_a_shared_handle_is_proven_though_the_workers_seldom_read(tmp_path):
     with Job(tmp_path, SLOW_LOOP) as job:
         finding = job.finding("shared-handle", lambda finding: finding.severity == "critical")
     assert finding.culprit == "dataset.rows"
+
+
+GUARDED = """
+import multiprocessing
+
+with open("rows", "wb") as file:
+    file.write(np.arange(2**19).tobytes())
+
+class Rows(Dataset):
+    def __init__(self):
+        self.rows = open("rows", "rb", buffering=0)
+        self.lock = multiprocessing.Lock()
+    def __len__(self):
+        return 2**19
+    def __getitem__(self, index):
+        with self.lock:
+            self.rows.seek(index * 8)
+            assert int.from_bytes(self.rows.read(8), sys.byteorder) == index
+        return index
+
+def load(began):
+    next(iter(DataLoader(range(9))))
+    began.set()
+    time.sleep(600)
+
+began = multiprocessing.Event()
+child = multiprocessing.Process(target=load, args=(began,))
+child.start()
+began.wait()
+child.kill()
+child.join()
+for _ in until_stopped(DataLoader(Rows(), 8, num_workers=2)):
+    pass
+"""
+
+
+def is_proven(finding):
+    return not any("Who moved it" in sentence for sentence in finding.evidence)
+
+
+def test_reads_under_a_lock_and_a_child_that_the_script_killed_are_not_critical(tmp_path):
+    with Job(tmp_path, GUARDED) as job:
+        assert "share a lock" in job.finding("shared-handle", is_proven).summary
+        assert job.finding("worker-killed").severity == "note"
+        assert job.finish() == 0
+    severities = {each["cause"]: each["severity"] for each in job.report()["findings"]}
+    assert severities["shared-handle"] == "warning"
+    assert "worker-killed" not in severities
+    assert "SIGKILL" not in job.stderr
+
+
+KILLED_RANK = """
+def main(rank):
+    next(iter(DataLoader(range(9))))
+    os.kill(os.getpid(), 9)
+
+torch.multiprocessing.start_processes(main, start_method="fork")
+"""
+
+
+def test_a_killed_child_that_fails_the_job_is_critical(tmp_path):
+    with Job(tmp_path, KILLED_RANK) as job:
+        assert job.launcher.wait(150) == 1
+    assert [each["severity"] for each in job.report()["findings"] if each["cause"] == "worker-killed"] == ["critical"]
 
 
 HELPERS = """

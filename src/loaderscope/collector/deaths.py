@@ -13,7 +13,7 @@ from loaderscope.diagnosis.evidence import Death
 from loaderscope.linux import procfs, traits
 from loaderscope.model import records, spool
 from loaderscope.model.events import DeathEvent, StoredFrame
-from loaderscope.model.probes import LoopStatus, ReadStatus
+from loaderscope.model.probes import Frame, LoopStatus, ReadStatus
 
 _SETTLE_SECONDS = 1.0
 _FAILURE_SECONDS = 30.0
@@ -42,13 +42,10 @@ class DeathDetector:
                 status = yield from self._dispatcher.ask(trainer, ReadStatus(), _SETTLE_SECONDS)
                 if isinstance(status, LoopStatus):
                     self._job.note_exit_codes(status.codes)
-            while (
-                self._dispatcher.recorder.now() < (process.ended or 0) + _SETTLE_SECONDS
-                and not self._dispatcher.closing
-            ):
+            while self._can_wait((process.ended or 0) + _SETTLE_SECONDS):
                 yield
             oom_kills = self._oom_kills_around(process)
-            if self._is_unaccounted_helper(process) and not oom_kills > 0:
+            if self._may_have_been_dismissed(process) and not oom_kills > 0:
                 yield from self._await_consequences(process, oom_kills)
             elif self._was_killed(process):
                 self._record(process, oom_kills)
@@ -56,29 +53,40 @@ class DeathDetector:
         if process is not self._job.processes.root:
             self._dispatcher.notes.forget(process.pid)
 
-    def _is_unaccounted_helper(self, process: Tracked) -> bool:
-        """One that used a loader, and whose exit code nobody passed on. Pools end those all the time."""
-        if process.role != "trainer" or not process.hooked or process.exit_code is not None:
+    def _may_have_been_dismissed(self, process: Tracked) -> bool:
+        """A child that used a loader, and did not crash. Pools and scripts end those all the time."""
+        if process.role != "trainer" or not process.hooked or process is self._job.processes.root:
+            return False
+        if process.exit_code is not None and (process.exit_code != -signal.SIGKILL or process.is_rank):
             return False
         parent = self._job.processes.live.get(process.counters.parent) if process.counters else None
-        return process is not self._job.processes.root and (parent is None or traits.is_python(parent.pid))
+        return parent is None or traits.is_python(parent.pid)
 
     def _await_consequences(self, process: Tracked, oom_kills: float) -> Task[None]:
         """Its end was a death if the job fails soon after."""
-        root = self._job.processes.root
         deadline = (process.ended or 0) + _FAILURE_SECONDS
-        while self._dispatcher.recorder.now() < deadline and process.exit_code is None and not self._dispatcher.closing:
+        while process.exit_code is None and self._can_wait(deadline):
             yield
-        if process.exit_code is not None:
-            has_died = self._was_killed(process)
-        elif root.exit_code is not None:
-            has_died = root.exit_code not in (0, *_ASKED_TO_STOP)
-        else:
-            has_died = root.goodbye == "failed" or (root.ended is not None and root.goodbye is None and root.hooked)
-        if has_died:
+        if process.exit_code == -signal.SIGKILL and not process.is_rank:
+            self._store(process, [])
+            self._job.evidence.killed_helper = process
+            while self._can_wait(deadline):
+                yield
+            if self._has_job_failed():
+                self._blame(process, [], oom_kills)
+        elif self._has_job_failed() if process.exit_code is None else self._was_killed(process):
             self._record(process, oom_kills)
         elif process.exit_code is None:
             self._dispatcher.recorder.gap("exit codes", "A process that had used a loader ended, and how is unknown.")
+
+    def _can_wait(self, deadline: float) -> bool:
+        return self._dispatcher.recorder.now() < deadline and not self._dispatcher.closing
+
+    def _has_job_failed(self) -> bool:
+        root = self._job.processes.root
+        if root.exit_code is not None:
+            return root.exit_code not in (0, *_ASKED_TO_STOP)
+        return root.goodbye == "failed" or (root.ended is not None and root.goodbye is None and root.hooked)
 
     def _oom_kills_around(self, process: Tracked) -> float:
         counts = [count for at, count in self.oom_counts if at > (process.ended or 0) - _OOM_LOOKBACK]
@@ -100,8 +108,14 @@ class DeathDetector:
     def _record(self, process: Tracked, oom_kills: float) -> None:
         dump = procfs.read(os.path.join(self._dispatcher.spool.path, spool.traceback_file(process.pid)))
         frames = dumps.frames_in(dump[dump.rfind(b"Fatal Python error") :]) if b"Fatal Python error" in dump else []
+        self._blame(process, frames, oom_kills)
+        self._store(process, frames)
+
+    def _blame(self, process: Tracked, frames: list[Frame], oom_kills: float) -> None:
         if len(self._job.evidence.deaths) < _MOST_DEATHS:
             self._job.evidence.deaths.append(Death(process, process.exit_code, frames, oom_kills))
+
+    def _store(self, process: Tracked, frames: list[Frame]) -> None:
         indices = list(process.fetch.indices) if process.fetch else []
         event = DeathEvent(
             time=process.ended or self._dispatcher.recorder.now(),

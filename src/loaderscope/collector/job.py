@@ -10,6 +10,7 @@ from loaderscope.collector.pace import Pace
 from loaderscope.collector.processes import Processes, Tracked
 from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis.evidence import Epoch, Evidence, Fetch, Loader
+from loaderscope.linux import traits
 from loaderscope.model import spool
 from loaderscope.model.events import CensusEvent, EpochEvent, LoaderEvent, StoredHolder
 from loaderscope.model.records import GAP
@@ -137,6 +138,7 @@ class Job:
 
     def add_trainer(self, process: Tracked) -> None:
         process.role = "trainer"
+        process.is_rank = traits.rank(process.pid) not in (None, traits.rank(traits.parent(process.pid)))
         trainers = self.evidence.trainers
         trainers[:] = [
             each for each in trainers if each is not process and (each.ended is None or each in trainers[-8:])

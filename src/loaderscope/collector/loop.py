@@ -8,7 +8,6 @@ import signal
 import time
 from pathlib import Path
 
-from loaderscope.collector import takeover
 from loaderscope.collector.deaths import DeathDetector
 from loaderscope.collector.decoding import Received
 from loaderscope.collector.diagnoser import Diagnoser
@@ -59,6 +58,8 @@ class Collector:
 
     def take_over(self, code: int, progress: Progress | None) -> None:
         """From a collector that ended with this exit code. One that left no progress had recorded nothing."""
+        from loaderscope.collector import takeover
+
         progress = progress or Progress(self._recorder.epoch, self._began, batches=0, peak_total=None, fetched={})
         self._node.peak_total = progress.peak_total
         with self._attempt("processes"):
@@ -240,6 +241,7 @@ class Collector:
             loader.active = False
         self._close_second(last=True)
         with self._attempt("findings"):
+            self._job.evidence.succeeded = self._status() == "finished"
             self._diagnoser.consider(last=True)
         self._record_end()
 

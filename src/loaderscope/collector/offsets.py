@@ -8,10 +8,17 @@ import stat
 from loaderscope.collector import movers
 from loaderscope.collector.budget import Budget
 from loaderscope.diagnosis.evidence import PROVING_MOVES, Loader, MovedFile
-from loaderscope.linux import open_files, shared_memory
+from loaderscope.linux import memory_maps, open_files, shared_memory
 
 _MOST_FILES = 32
 _MOST_LOOKS = 240
+_LOADERS_OWN_SEMAPHORES = 4
+"""All workers use two for the queue of results, and two for the event that stops them."""
+
+
+def _used_semaphores(pid: int) -> set[tuple[int, int]]:
+    """One that a fork has only inherited, such as tqdm's, has no resident page in it."""
+    return {each.inode for each in memory_maps.mappings(pid) if each.path.startswith("/dev/shm/sem.") and each.rss}
 
 
 class Offsets:
@@ -52,11 +59,19 @@ class Offsets:
     def _find_movers(self, files: list[MovedFile], workers: list[int]) -> None:
         trainer = self._loader.trainer.pid
         if movers.can_tell(trainer) and self._budget.allows():
+            self._look_for_lock(workers[:2])
             self._close_look = movers.CloseLook(trainer, workers, files, self._budget)
             self._close_look.start()
         else:
             for file in files:
                 file.has_unknown_mover = not file.by_trainer
+
+    def _look_for_lock(self, workers: list[int]) -> None:
+        if self._loader.workers_share_lock is None:
+            with self._budget.spending():
+                common = set.intersection(*map(_used_semaphores, workers))
+            if len(common) >= _LOADERS_OWN_SEMAPHORES:
+                self._loader.workers_share_lock = len(common) > _LOADERS_OWN_SEMAPHORES
 
     def _inherited(self, worker: int) -> dict[int, str]:
         trainer = self._loader.trainer.pid

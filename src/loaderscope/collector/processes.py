@@ -41,6 +41,8 @@ class Tracked(Member):
     pidfd: int | None = None
     executable: str | None = None
     listener: Listening | None = None
+    is_rank: bool = False
+    """A launcher such as torchrun started it."""
     heard: float = 0
     goodbye: Ending | None = None
     exit_code: int | None = None

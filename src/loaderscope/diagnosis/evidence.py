@@ -201,6 +201,8 @@ class Loader:
     first_files: dict[int, list[int]] = field(default_factory=dict)
     """By worker, the inodes of the files that it had open for its first batch."""
     moved_files: dict[int, MovedFile] = field(default_factory=dict)
+    workers_share_lock: bool | None = None
+    """Both workers that were looked at use a lock that is not the loader's own. None when that is unknown."""
     in_flight_bytes: Series[tuple[float, float, float]] = field(default_factory=Series)
     """Time, batches received so far, and the shared memory that this loader's workers made."""
 
@@ -226,6 +228,7 @@ class Death(NamedTuple):
 class Evidence:
     now: float = 0
     ended: bool = False
+    succeeded: bool = False
     trainers: list[Member] = field(default_factory=list)
     loaders: list[Loader] = field(default_factory=list)
     node: Series[NodeRow] = field(default_factory=Series)
@@ -234,6 +237,8 @@ class Evidence:
     scheduler: str | None = None
     gpu_utilisation: collections.deque[float] = field(default_factory=lambda: collections.deque(maxlen=20))
     deaths: list[Death] = field(default_factory=list)
+    killed_helper: Member | None = None
+    """The last child that used a loader and got SIGKILL, perhaps from the script, while the job went on."""
     standing: dict[Subject, Finding] = field(default_factory=dict)
     """The findings so far, by subject."""
     critical_at: dict[Subject, float] = field(default_factory=dict)

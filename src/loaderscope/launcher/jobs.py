@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 
 from loaderscope.store import creation, secrets
@@ -70,4 +70,5 @@ def _digest(arguments: list[tuple[str, str]], environment: Mapping[str, str], is
     else:
         program = [(name, value) for name, value in arguments if not _PER_NODE.fullmatch(name)]
     identity = repr([meeting, program, [environment.get(name) for name in _SCHEDULER_IDS]])
-    return hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:6]
+    # Not hashlib, which would keep OpenSSL in the launcher for as long as the job runs.
+    return f"{zlib.crc32(identity.encode(errors='replace')):08x}"[:6]

@@ -6,8 +6,9 @@ waiting for that to close. It runs without `site`, and imports nothing else of o
 
 import os
 import select
-import signal
 import time
+
+signal = __import__("_signal")  # `signal` adds only enums, and a megabyte
 
 MOST_REPLACEMENTS = 5
 # A scheduler sends these to every process of a job. The collector, which inherits this, stays to record what they did.

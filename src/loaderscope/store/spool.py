@@ -7,7 +7,6 @@ import fcntl
 import json
 import os
 import select
-import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -58,13 +57,13 @@ class Spool:
                 claim(path, os.getpid())
                 return cls(path)
             except OSError:
-                shutil.rmtree(path, ignore_errors=True)
+                _remove(path)
         raise LoaderscopeError("Cannot make a pipe in /dev/shm or /tmp. Set TMPDIR to a writable local folder.")
 
     def close(self, *, remove: bool) -> None:
         os.close(self.descriptor)
         if remove:
-            shutil.rmtree(self.path, ignore_errors=True)
+            _remove(self.path)
 
     def frames(self) -> Iterator[tuple[int, int, bytes]]:
         """The kind, sender and body of all that waits. A message comes whole, as MESSAGE_END_FRAME."""
@@ -159,6 +158,12 @@ def _lives(spool: str, role: str) -> bool:
     return owner.started is not None and identity.start_of(owner.pid) == owner.started
 
 
+def _remove(spool: str) -> None:
+    import shutil  # it brings three compression libraries, which the collector need not hold meanwhile
+
+    shutil.rmtree(spool, ignore_errors=True)
+
+
 def _remove_abandoned(parent: str) -> None:
     """Only a SIGKILL of a collector together with its launcher leaves a spool behind."""
     with contextlib.suppress(OSError):
@@ -167,4 +172,4 @@ def _remove_abandoned(parent: str) -> None:
                 status = os.lstat(path)
                 is_mine = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid()
                 if is_mine and os.path.exists(os.path.join(path, _OWNER)) and not is_owned(path):
-                    shutil.rmtree(path)
+                    _remove(path)

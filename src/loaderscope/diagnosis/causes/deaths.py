@@ -23,6 +23,13 @@ def killed(evidence: Evidence) -> Iterator[Ruling]:
         if subject not in evidence.standing:  # the first of a loader's deaths is the one that matters
             before = [row for row in evidence.recent if row.time <= (member.ended or 0)] or [evidence.last]
             yield Ruling(subject, _finding(death, before[-1]))
+    helper = evidence.killed_helper
+    if evidence.succeeded or any(death.member is helper for death in evidence.deaths):
+        yield Ruling("killed helper", None)
+    elif helper is not None:
+        summary = f"A child process that had used a loader (pid {helper.pid}) was killed by SIGKILL. The job went on."
+        outlook = "Who sent the signal is unknown. If the script did, nothing is wrong."
+        yield Ruling("killed helper", Finding("worker-killed", "note", None, summary, outlook=outlook))
 
 
 def how_it_ended(code: int | None) -> str:

@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loaderscope.adapters import pytorch
 from loaderscope.diagnosis import culprits, settings, sizing
 from loaderscope.diagnosis.evidence import Evidence, Loader, Member, Probe, Ruling
 from loaderscope.diagnosis.finding import Finding
@@ -91,6 +90,8 @@ def _held_up(loader: Loader, waiting: Waiting) -> float:
 
 
 def _slow_hand_over(loader: Loader, share: float) -> Finding:
+    from loaderscope.adapters import pytorch  # it brings multiprocessing, which the collector seldom needs
+
     frames = loader.trainer.results.stack.found.frames if loader.trainer.results.stack else []
     depth = next((depth for depth, frame in enumerate(frames) if pytorch.is_loader_file(frame.file)), 0)
     culprit = culprits.users_frame([frame for frame in frames[:depth] if frame.user])

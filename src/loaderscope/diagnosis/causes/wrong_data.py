@@ -35,6 +35,9 @@ def _shared(loader: Loader, files: list[MovedFile], owners: dict[int, str], *, i
     facts.append("The workers' offsets move with it, so one worker's seek can land between another's seek and read.")
     if not is_proven:
         facts.append("Who moved it was not seen. The trainer reading it for itself would look the same.")
+    if loader.workers_share_lock:
+        summary = f"The workers share one read position in {listed}. They also share a lock, which may guard it."
+        facts.append("Whether that lock is held from each seek to the end of its read was not seen.")
     outlook = (
         "Some samples will be wrong or fail to decode, often silently, unless a "
         "lock between processes guards each read. Open the file in each worker."
@@ -42,7 +45,7 @@ def _shared(loader: Loader, files: list[MovedFile], owners: dict[int, str], *, i
     culprit = ", ".join(list(dict.fromkeys(names))[:3])
     return Finding(
         "shared-handle",
-        "critical" if is_proven else "warning",
+        "critical" if is_proven and loader.workers_share_lock is False else "warning",
         culprit,
         summary,
         tuple(facts),
