@@ -79,7 +79,12 @@ def test_ten_thousand_epochs_and_a_thousand_loaders_leave_nothing_open(tmp_path)
     with Job(tmp_path, script) as job:
         assert job.finish() == 0, job.stderr
     assert int(job.stdout) == 10_000 + 40 + sum(range(1000))
-    report, gaps = job.report(), job.run.nodes[0].gaps
-    assert "findings" not in gaps
-    # A collector that is starved of CPU may fall behind, and then says so.
-    assert "batches" in gaps or [each["batches"] for each in report["loaders"]] == [20_002, 80] + [1] * 1000
+    gaps = job.run.nodes[0].gaps
+    assert not {"findings", "hook", "collector"} & gaps.keys()
+    recorded = [each["batches"] for each in job.report()["loaders"]]
+    made = [20_002, 80] + [1] * 1000
+    if "batches" not in gaps:
+        assert recorded == made
+    else:  # a collector that is starved of CPU may lose some, and then says so
+        assert "fell behind" in gaps["batches"]
+        assert 0 < sum(recorded) < sum(made)

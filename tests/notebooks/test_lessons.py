@@ -1,5 +1,6 @@
 """Each lesson's job shows the fault that its text describes, and its checks fail on the unfixed code."""
 
+import pandas as pd
 import pytest
 
 import loaderscope
@@ -35,8 +36,9 @@ def test_files_and_the_fork(tmp_path):
     _, found = run_lesson(4, tmp_path, "share a read position")
     assert found["shared-handle"].culprit == "dataset.file"
     assert "worker-leak" not in found
-    read = max(loaderscope.open_run(run).memory.disk_read_bytes.max() for run in tmp_path.iterdir())
-    assert "page-cache" in found or not read > 100 * 2**20  # not every file system counts reads
+    read = pd.concat([loaderscope.open_run(run).memory for run in tmp_path.iterdir()]).disk_read_bytes.max()
+    assert read >= 0, "reads were not measured"
+    assert "page-cache" in found or read <= 100 * 2**20  # a file system in memory reads nothing from disk
 
 
 def test_streams(tmp_path):

@@ -15,7 +15,7 @@ from loaderscope.render import markup, scene, tables, tiles, verdict
 from loaderscope.render.binning import Bins
 from loaderscope.render.figures import figures
 from loaderscope.render.html_report import html_report
-from loaderscope.render.plots import Board
+from loaderscope.render.plots import PlotSet
 from loaderscope.render.scope import Scope, default_scope
 from loaderscope.store.creation import create_node
 from loaderscope.store.reader import RunFolder
@@ -41,17 +41,17 @@ def text_of(fragment):
     return " ".join(re.sub(r"<[^>]+>", " ", fragment).split())
 
 
-def test_workers_that_restart_each_epoch_keep_their_seats_as_more_arrive(tmp_path):
+def test_workers_that_restart_each_epoch_keep_their_slots_as_more_arrive(tmp_path):
     (node,), run, scope = made(tmp_path, 300, 2, restart=60)
     shown = scene.latest(scope)
-    assert [len(seat.processes) for seat in scope.seats()] == [5, 5, 1] and shown.marks.counts["restart"] == 4
+    assert [len(slot.processes) for slot in scope.slots()] == [5, 5, 1] and shown.marks.counts["restart"] == 4
     picture = shown.pictures["workers"]
     assert np.allclose(lines(picture)["worker 0"], node.private(picture.time[:, None])[:, 0], rtol=1e-5)
     described = {"kind": "process", "time": END, "pid": 9, "role": "worker", "rank": 0, "loader": 0, "hooked": True}
     with open(node.path / "events.jsonl", "a") as events:
         events.writelines(json.dumps(described | {"process": key, "worker": 0}) + "\n" for key in (1, 99))
     run.refresh()
-    first, *_, last = scope.seats()[0].processes
+    first, *_, last = scope.slots()[0].processes
     assert (first.ended, last.key) == (END - 240, 99), "a late description revives nobody"
 
 
@@ -183,4 +183,4 @@ def test_a_garbled_run_is_drawn_as_far_as_it_can_be_read(tmp_path_factory, seed)
     assert shown.start < shown.end and "workers" in shown.pictures
     assert "Batches a second" in tiles.tiles(scope) + tables.workers(scope, interactive=True)
     if seed % 5 == 0:
-        assert set(Board(shown).plots) == {name for name, each in shown.pictures.items() if not each.is_empty}
+        assert set(PlotSet(shown).plots) == {name for name, each in shown.pictures.items() if not each.is_empty}

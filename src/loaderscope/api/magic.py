@@ -5,15 +5,20 @@ from __future__ import annotations
 import ast
 import os
 import time
-from typing import Any
+from types import CodeType
+from typing import TYPE_CHECKING
 
 from loaderscope.api.findings import Finding, Findings
 from loaderscope.api.run import UnwatchedRun, watch
 from loaderscope.model import marks, records
 from loaderscope.store.reader import RunFolder
 
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
 
-def load_ipython_extension(shell: Any) -> None:
+
+def load_ipython_extension(shell: InteractiveShell) -> None:
+    """Give IPython the `%%loaderscope` magic. `%load_ext loaderscope` calls this with its `shell`."""
     from IPython.core.error import UsageError
     from IPython.display import display
 
@@ -21,6 +26,16 @@ def load_ipython_extension(shell: Any) -> None:
         """Watch the DataLoaders of this cell and show the findings, also after an error or an interrupt.
 
         `loaderscope.open_run()` then opens the recording. A run that is under way already is used, and goes on.
+
+        Args:
+            line: What follows `%%loaderscope`. It must be empty.
+            cell: The code to run. It cannot use top-level `await`.
+
+        Returns:
+            The value of the cell's last expression.
+
+        Raises:
+            UsageError: IPython's, if `line` is not empty. Whatever the cell raises is passed on.
         """
         if line.strip():
             raise UsageError("%%loaderscope takes no arguments. For options, use `with loaderscope.watch(...)`.")
@@ -44,7 +59,7 @@ def load_ipython_extension(shell: Any) -> None:
     shell.register_magic_function(loaderscope, "cell")
 
 
-def _compiled(shell: Any, cell: str) -> tuple[Any, Any]:
+def _compiled(shell: InteractiveShell, cell: str) -> tuple[CodeType, CodeType]:
     """The statements, and the last expression. `run_cell` would swallow an error, and "Run All" would go on."""
     source = "\n" + shell.transform_cell(cell)  # the magic's own line counts
     name = shell.compile.cache(source, shell.displayhook.prompt_count, raw_code=source)

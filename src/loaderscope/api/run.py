@@ -21,13 +21,18 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """A recorded job, live or ended. Get one from `watch()` or `open_run()`."""
+    """A recorded job, live or ended. Get one from `watch()` or `open_run()`.
+
+    As a context manager, it calls `stop()` on leaving. Each use of `memory`, `totals`, `batches` or `gpu` reads the
+    run's folder afresh, and gives a DataFrame sorted by time, in which what was not measured is NaN or <NA>.
+    """
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
 
     @property
     def path(self) -> Path:
+        """The run's folder."""
         return self._folder.path
 
     @property
@@ -59,14 +64,24 @@ class Run:
         return frames.gpu(self._folder)
 
     def findings(self) -> list[Finding]:
-        """What is wrong, the root cause first."""
+        """What is wrong with the job's loaders so far.
+
+        Returns:
+            The findings, the root cause first. Each is a frozen dataclass with the fields of `report --json`.
+        """
         from loaderscope.diagnosis.review import findings_of
 
         self._folder.refresh()
         return Findings(self._folder, (Finding(**vars(each)) for each in findings_of(self._folder)))
 
     def show(self) -> None:
-        """The live page: in the cell's output in a notebook, and otherwise in a browser. It does not block."""
+        """The live page: in the cell's output in a notebook, and otherwise in a browser. It does not block.
+
+        Outside a notebook, its link goes to standard error. The page is served until this program ends.
+
+        Raises:
+            LoaderscopeError: The page's server did not start.
+        """
         from loaderscope.ui import notebook
 
         notebook.show(self._folder)
@@ -81,7 +96,24 @@ class Run:
         native: bool = False,
         python_allocators: bool = False,
     ) -> Flame:
-        """Capture a live worker's allocations with memray, or the trainer's for `worker=None`."""
+        """Capture a live process's allocations with memray, and wait for the result.
+
+        A first interrupt ends the capture early, and keeps it.
+
+        Args:
+            worker: The worker's number, or None for the trainer.
+            seconds: How long to capture.
+            loader: Whose worker it is. By default, the lowest that has that worker.
+            rank: Whose process it is. By default, the lowest that has that process.
+            native: Adds C and C++ frames. The process slows more.
+            python_allocators: Traces each Python object. The process can slow several times over.
+
+        Returns:
+            The capture: its `summary` in words, the `top` lines that hold memory, and `html`, its flamegraph's path.
+
+        Raises:
+            LoaderscopeError: The job has ended, has no such process, or cannot be captured, or an argument is wrong.
+        """
         from loaderscope.captures.api import flame
 
         return flame(
@@ -89,19 +121,30 @@ class Run:
         )
 
     def stacks(self) -> Stacks:
-        """What the trainer and every worker are doing now."""
+        """What the trainer and every worker are doing now.
+
+        Returns:
+            Each live process's Python stack, and the last stack of each that crashed.
+
+        Raises:
+            LoaderscopeError: The job has ended and no crash left a stack, or no node answered.
+        """
         from loaderscope.captures.stacks import stacks
 
         return stacks(self._folder)
 
     def figures(self) -> dict[str, figure]:
-        """The page's plots as Bokeh figures, by name."""
+        """The page's plots, as still pictures of the whole run.
+
+        Returns:
+            Bokeh figures by name, such as "total" or "wait". What was not measured has no figure.
+        """
         from loaderscope.render.figures import figures
 
         return figures(self._folder)
 
     def stop(self) -> None:
-        """Stop watching. It does nothing to a run that this process did not start."""
+        """End the recording, while the job goes on. It does nothing to a run that this process did not start."""
         from loaderscope.launcher import watching
 
         watching.stop(self.path)
@@ -176,7 +219,22 @@ class UnwatchedRun(Run):
 
 
 def watch(out: str | os.PathLike[str] | None = None, memory_limit: str | int | None = None) -> Run:
-    """Watch every DataLoader from now on. Called again, or under `loaderscope run`, it gives the run under way."""
+    """Record every DataLoader that begins an epoch from now on, until `Run.stop()` or the end of the process.
+
+    Called again, or under `loaderscope run`, it gives the run under way.
+
+    Args:
+        out: The run's folder. By default, a new one under `$LOADERSCOPE_DIR`, or else under the user's state folder.
+            Naming another than that of an earlier call ends that call's run, and starts a new one.
+        memory_limit: A limit to forecast against, in bytes or like "16GiB". It is not enforced, and a run under way
+            keeps its own.
+
+    Returns:
+        The live run. With no place to record, an empty one, after a warning on standard error.
+
+    Raises:
+        LoaderscopeError: `memory_limit` or `$LOADERSCOPE_DISK_CAP` is not a size.
+    """
     from loaderscope.launcher import watching
 
     limit = None if memory_limit is None else words.parse_size(memory_limit)
@@ -185,5 +243,15 @@ def watch(out: str | os.PathLike[str] | None = None, memory_limit: str | int | N
 
 
 def open_run(path: str | os.PathLike[str] | None = None) -> Run:
-    """Open the newest attempt in a run folder, a listed run by name, or the newest run."""
+    """Open a recorded run, live or ended.
+
+    Args:
+        path: A run's folder, or a name from `loaderscope list`. By default, the newest run.
+
+    Returns:
+        The run. Of a folder with several attempts, the newest.
+
+    Raises:
+        LoaderscopeError: There is no such run, or it cannot be read.
+    """
     return Run(RunFolder(None if path is None else home.newest_attempt(os.fspath(path))))

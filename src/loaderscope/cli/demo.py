@@ -16,16 +16,16 @@ def command(
     no_browser: NoBrowserOption = False,
 ) -> None:
     """Run a built-in job that has a real problem, and open the page."""
-    from loaderscope.ui.stage import Stage
+    from loaderscope.ui.demo_jobs import DemoJobs
 
-    stage = Stage(example)
+    demo = DemoJobs(example)
     from loaderscope.ui import server
 
     def begin(link: str) -> None:
-        stage.switch(example)
+        demo.switch(example)
         announce(link, browse=not no_browser)
 
     try:
-        server.serve(None, begin, port=port, stage=stage)
+        server.serve(None, begin, port=port, demo=demo)
     finally:
-        stage.close()
+        demo.close()

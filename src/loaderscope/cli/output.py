@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import os
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich import box
@@ -63,7 +63,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     _console().print(drawn)
 
 
-def as_json(document: dict[str, Any]) -> None:
+def as_json(document: Mapping[str, object]) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from loaderscope.render.scope import Seat
+from loaderscope.render.scope import ProcessSlot
 from loaderscope.store.tables import Rows
 
 Values = npt.NDArray[Any]
@@ -52,28 +52,28 @@ def _ratio(cells: Values, above: Values, below: Values, length: int) -> Values:
     return ratios
 
 
-def _seat_of_each(keys: Values, seats: list[Seat]) -> Values:
-    """The position in `seats`, or -1 for a process that has none."""
-    known = np.concatenate([[-1], *(seat.keys for seat in seats)])
-    owners = np.repeat(np.arange(-1, len(seats)), [1, *(len(seat.keys) for seat in seats)])
+def _slot_of_each(keys: Values, slots: list[ProcessSlot]) -> Values:
+    """The position in `slots`, or -1 for a process that has none."""
+    known = np.concatenate([[-1], *(slot.keys for slot in slots)])
+    owners = np.repeat(np.arange(-1, len(slots)), [1, *(len(slot.keys) for slot in slots)])
     order = np.argsort(known)
     found = order[np.searchsorted(known[order], keys, side="right") - 1]
     return np.where(known[found] == keys, owners[found], -1)
 
 
-class SeatGrid:
-    """Process rows as a matrix, with a row for each seat and a column for each time bin."""
+class SlotGrid:
+    """Process rows as a matrix, with a row for each slot and a column for each time bin."""
 
-    def __init__(self, rows: Rows, seats: list[Seat], seconds_per_point: float) -> None:
-        seat = _seat_of_each(rows["process"], seats)
+    def __init__(self, rows: Rows, slots: list[ProcessSlot], seconds_per_point: float) -> None:
+        slot = _slot_of_each(rows["process"], slots)
         self._rows = rows
-        self._kept = np.flatnonzero(seat >= 0)
+        self._kept = np.flatnonzero(slot >= 0)
         bins = Bins(self.column("time"), seconds_per_point)
-        self.seats = seats
+        self.slots = slots
         self.time = bins.time
         self._silent = bins.silent
-        self._shape = (len(seats), len(bins.time))
-        self._cells = seat[self._kept] * len(bins.time) + bins.of_row
+        self._shape = (len(slots), len(bins.time))
+        self._cells = slot[self._kept] * len(bins.time) + bins.of_row
         self._holder = np.full(self._shape, -1)
         self._holder.reshape(-1)[self._cells] = self.column("process")
 

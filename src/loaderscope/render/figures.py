@@ -7,7 +7,7 @@ from bokeh.plotting import figure
 
 from loaderscope.diagnosis.review import findings_of
 from loaderscope.render import scene
-from loaderscope.render.plots import Board, LinePlot
+from loaderscope.render.plots import LinePlot, PlotSet
 from loaderscope.render.scope import default_scope
 from loaderscope.store.reader import RunFolder
 
@@ -19,7 +19,7 @@ def figures(run: RunFolder) -> dict[str, figure]:
     if scope is None:
         return {}
     whole = scene.latest(scope, points=2000)
-    plots = Board(whole).plots
+    plots = PlotSet(whole).plots
     for name, plot in plots.items():
         picture = whole.pictures[name]
         plot.figure.update(title=picture.title, height=260, toolbar_location="above")

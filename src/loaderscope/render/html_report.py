@@ -12,7 +12,7 @@ from markupsafe import Markup
 from loaderscope.diagnosis.review import findings_of
 from loaderscope.render import captions, scene, tables, tiles, verdict
 from loaderscope.render.markup import DOCTYPE, STYLE, content_policy, join, tag
-from loaderscope.render.plots import Board
+from loaderscope.render.plots import PlotSet
 from loaderscope.render.scope import Scope, default_scope
 from loaderscope.store.reader import RunFolder
 
@@ -61,7 +61,7 @@ def _sections(first: Scope) -> list[Markup]:
 def _section(scope: Scope, left_out: tuple[str, ...]) -> Markup:
     whole = scene.latest(scope, points=2000)
     whole.pictures = {name: picture for name, picture in whole.pictures.items() if name not in left_out}
-    figures: dict[str, Model] = {name: plot.figure for name, plot in Board(whole).plots.items()}
+    figures: dict[str, Model] = {name: plot.figure for name, plot in PlotSet(whole).plots.items()}
     script, places = components(figures) if figures else ("", {})
     cards = [
         tag("div", captions.caption(picture), Markup(places.get(name, "")), captions.footnote(picture))

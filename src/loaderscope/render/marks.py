@@ -10,7 +10,7 @@ import numpy as np
 from loaderscope.model import words
 from loaderscope.model.events import CaptureEvent, DeathEvent, EpochEvent, Event
 from loaderscope.render import palette
-from loaderscope.render.scope import Scope, Seat
+from loaderscope.render.scope import ProcessSlot, Scope
 
 MOST_OF_A_KIND = 40
 _SAME_MOMENT = 2.0
@@ -44,13 +44,13 @@ class Marks(NamedTuple):
     """How many of each kind lie in this time. Of too many, an even sample is shown."""
 
 
-def marks(scope: Scope, seats: list[Seat], start: float, end: float) -> Marks:
+def marks(scope: Scope, slots: list[ProcessSlot], start: float, end: float) -> Marks:
     found: dict[str, list[Mark]] = {kind: [] for kind in KINDS}
     for event in scope.node.events:
         if start <= event.time <= end and (mark := _mark(scope, event)):
             found[mark.kind].append(mark)
     restarts = found["restart"]
-    times = np.concatenate([[], *(seat.restarts for seat in seats)])
+    times = np.concatenate([[], *(slot.restarts for slot in slots)])
     for time in np.sort(times[(start <= times) & (times <= end)]).tolist():
         if not restarts or time > restarts[-1].time + _SAME_MOMENT:
             restarts.append(Mark("restart", time, "Workers restarted"))

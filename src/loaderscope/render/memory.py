@@ -6,7 +6,7 @@ import numpy as np
 
 from loaderscope.model import words
 from loaderscope.render import glossary, palette
-from loaderscope.render.binning import Bins, SeatGrid, Values, highest, is_measured
+from loaderscope.render.binning import Bins, SlotGrid, Values, highest, is_measured
 from loaderscope.render.picture import Heat, Line, Picture
 from loaderscope.render.scope import Scope
 from loaderscope.store.tables import Rows
@@ -17,7 +17,7 @@ _HEAT_COLUMNS = 160
 _LIMIT_IN_SIGHT = 3
 
 
-def workers(scope: Scope, grid: SeatGrid) -> dict[str, Picture]:
+def workers(scope: Scope, grid: SlotGrid) -> dict[str, Picture]:
     values = grid.peak("private")
     title = "Private memory"
     hint = glossary.PRIVATE
@@ -27,26 +27,26 @@ def workers(scope: Scope, grid: SeatGrid) -> dict[str, Picture]:
         title = "RSS"
         hint = glossary.RSS
         note = scope.node.gaps["memory detail"]
-    numbered = [index for index, seat in enumerate(grid.seats) if seat.worker is not None]
+    numbered = [index for index, slot in enumerate(grid.slots) if slot.worker is not None]
     is_crowd = len(numbered) > MOST_LINES and is_measured(values[numbered])
     drawn = _worst(scope, grid, values, numbered) if is_crowd else numbered
     lines = []
-    for index in [*drawn, *range(len(numbered), len(grid.seats))]:
-        seat = grid.seats[index]
+    for index in [*drawn, *range(len(numbered), len(grid.slots))]:
+        slot = grid.slots[index]
         # Workers often grow alike. The first is the widest, so that it shows from under the others.
         width = 3.5 if index == 0 and 1 < len(numbered) <= 4 else 1.8
         if scope.worker is not None:
-            width = 3.5 if seat.worker == scope.worker else 1
-        if seat.label == "trainer":
+            width = 3.5 if slot.worker == scope.worker else 1
+        if slot.label == "trainer":
             why = "The training process. Its private memory also rises when workers copy its pages or exit."
             # Before the first fork all of its memory is private, which would dwarf the workers.
             first = int(np.argmax(~np.isnan(values[numbered]).all(axis=0))) if numbered and len(grid.time) else 0
             forked = np.where(np.arange(len(grid.time)) < first, np.nan, values[index])
-            lines.append(Line(seat.label, why, seat.colour, forked, "dashed", 1.5))
+            lines.append(Line(slot.label, why, slot.colour, forked, "dashed", 1.5))
         else:
             # Beyond eight workers colours repeat, so a second of one colour is dotted.
-            dash = "dotted" if any(line.colour == seat.colour for line in lines) else "solid"
-            lines.append(Line(seat.label, hint, seat.colour, values[index], dash, width))
+            dash = "dotted" if any(line.colour == slot.colour for line in lines) else "solid"
+            lines.append(Line(slot.label, hint, slot.colour, values[index], dash, width))
     title += " per worker" if numbered else " per process"
     if not is_crowd:
         return {"workers": Picture(title, hint, "bytes", grid.time, lines, note=note)}
@@ -64,13 +64,13 @@ def workers(scope: Scope, grid: SeatGrid) -> dict[str, Picture]:
     }
 
 
-def _worst(scope: Scope, grid: SeatGrid, values: Values, numbered: list[int]) -> list[int]:
+def _worst(scope: Scope, grid: SlotGrid, values: Values, numbered: list[int]) -> list[int]:
     peaks = np.nan_to_num(np.fmax.reduce(values[numbered], axis=1))
     worst = [numbered[index] for index in np.argsort(-peaks, kind="stable")[:_WORST]]
-    return worst + [index for index in numbered if grid.seats[index].worker == scope.worker and index not in worst]
+    return worst + [index for index in numbered if grid.slots[index].worker == scope.worker and index not in worst]
 
 
-def _heat(grid: SeatGrid, values: Values, numbered: list[int]) -> Heat:
+def _heat(grid: SlotGrid, values: Values, numbered: list[int]) -> Heat:
     start = float(grid.time[0])
     end = float(grid.time[-1])
     columns = np.searchsorted(grid.time, np.linspace(start, end, _HEAT_COLUMNS)).clip(max=len(grid.time) - 1)
@@ -100,18 +100,18 @@ def total(scope: Scope, rows: Rows, seconds_per_point: float) -> Picture:
     return Picture("Total memory", glossary.TOTAL, "bytes", bins.time, lines, note=note)
 
 
-def heap(scope: Scope, grid: SeatGrid) -> Picture:
+def heap(scope: Scope, grid: SlotGrid) -> Picture:
     """Of the chosen worker, or else of the process whose heap has changed the most."""
     used, free, arrow = (grid.peak(name) for name in ("malloc_used", "malloc_free", "arrow_pool"))
     if not is_measured(used) and not is_measured(arrow):
         why = "The hook has not read a heap in this time. It does so now and then, where the allocator is glibc's."
         attached = "Reading the heap needs the hook. Start the job with `loaderscope run`."
         return Picture("Heap", glossary.HEAP, "bytes", gap=attached if scope.is_attached else why)
-    change = np.full(len(grid.seats), np.nan)
+    change = np.full(len(grid.slots), np.nan)
     for part in (used, free, arrow):
         change = np.fmax(change, np.fmax.reduce(part, axis=1) - np.fmin.reduce(part, axis=1))
     chosen = [
-        index for index, seat in enumerate(grid.seats) if scope.worker is not None and seat.worker == scope.worker
+        index for index, slot in enumerate(grid.slots) if scope.worker is not None and slot.worker == scope.worker
     ]
     index = chosen[0] if chosen else int(np.nanargmax(change))
     lines = [
@@ -119,4 +119,4 @@ def heap(scope: Scope, grid: SeatGrid) -> Picture:
         Line("malloc free", glossary.MALLOC_FREE, palette.ORANGE, free[index]),
         Line("Arrow pool", glossary.ARROW, palette.GREEN, arrow[index]),
     ]
-    return Picture(f"Heap of {grid.seats[index].label}", glossary.HEAP, "bytes", grid.time, lines)
+    return Picture(f"Heap of {grid.slots[index].label}", glossary.HEAP, "bytes", grid.time, lines)

@@ -19,6 +19,7 @@ from bokeh.models import (
     VStrip,
     WheelZoomTool,
 )
+from bokeh.models.glyph import Glyph
 from bokeh.models.renderers.glyph_renderer import GlyphRenderer
 from bokeh.palettes import Viridis256
 from bokeh.plotting import figure
@@ -33,7 +34,7 @@ HEAT_COLOURS = Viridis256[::8]
 HEIGHT = 178
 
 
-class Board:
+class PlotSet:
     """The plots of a scene, by name. One is made when its picture first has something to show."""
 
     def __init__(self, scene: Scene | None = None) -> None:
@@ -71,13 +72,13 @@ def _mark_columns(marks: list[Mark]) -> dict[str, Any]:
 
 
 class Plot:
-    def __init__(self, name: str, picture: Picture, board: Board) -> None:
+    def __init__(self, name: str, picture: Picture, plot_set: PlotSet) -> None:
         self.extent = Range1d(start=1, end=10)
         drag = BoxZoomTool(dimensions="width")
         wheel = WheelZoomTool(dimensions="width", modifiers={"ctrl": True})
         self.figure = plot = figure(
             name=name,
-            x_range=board.time,
+            x_range=plot_set.time,
             y_range=self.extent,
             y_axis_type="log" if picture.unit == "seconds" else "linear",
             tools=[drag, wheel],
@@ -98,11 +99,14 @@ class Plot:
         plot.xaxis[0].update(ticker=axes.time_ticker(), formatter=axes.time_ticks())
         plot.xgrid.visible = False
         plot.extra_y_ranges = {"marks": Range1d(start=0, end=1)}
-        colours: dict[str, Any] = {"fill_color": "colour", "line_color": "colour"}
-        strips = VStrip(x0="time", x1="until", fill_alpha=0.15, line_alpha="alpha", **colours)
-        shapes = Scatter(x="time", y=0.97, marker="marker", size=7, line_width=1.5, **colours)
-        plot.add_glyph(board.marks, strips, y_range_name="marks", level="annotation")
-        symbols = plot.add_glyph(board.marks, shapes, y_range_name="marks", level="annotation")
+        strips = VStrip(
+            x0="time", x1="until", fill_alpha=0.15, line_alpha="alpha", fill_color="colour", line_color="colour"
+        )
+        shapes = Scatter(
+            x="time", y=0.97, marker="marker", size=7, line_width=1.5, fill_color="colour", line_color="colour"
+        )
+        plot.add_glyph(plot_set.marks, strips, y_range_name="marks", level="annotation")
+        symbols = plot.add_glyph(plot_set.marks, shapes, y_range_name="marks", level="annotation")
         plot.add_tools(HoverTool(renderers=[symbols], tooltips="@text", attachment="below"))
 
     def show(self, picture: Picture) -> None:
@@ -112,13 +116,13 @@ class Plot:
 class LinePlot(Plot):
     """All lines share one wide source, which costs a tenth of a source each."""
 
-    def __init__(self, name: str, picture: Picture, board: Board) -> None:
-        super().__init__(name, picture, board)
+    def __init__(self, name: str, picture: Picture, plot_set: PlotSet) -> None:
+        super().__init__(name, picture, plot_set)
         plot = self.figure
         plot.yaxis[0].update(ticker=axes.ticker(picture.unit), formatter=axes.ticks(picture.unit))
         plot.ygrid[0].update(grid_line_color=palette.GREY, grid_line_alpha=0.25)
         self.source = ColumnDataSource({"time": [], "line0": []}, name=f"{name} data")
-        self.lines: list[GlyphRenderer[Any]] = []
+        self.lines: list[GlyphRenderer[Glyph]] = []
         self._band: ColumnDataSource | None = None
         self._styles: list[tuple[str, str, str, float]] = []
         self._value = axes.hover(picture.unit)
@@ -155,25 +159,26 @@ class LinePlot(Plot):
 
     def _show_band(self, picture: Picture) -> None:
         """One outline for each stretch without a gap."""
-        outlines: dict[str, Any] = {"xs": [], "ys": []}
+        xs = []
+        ys = []
         if picture.band is not None:
             low, high = picture.band
             for first, stop in np.flatnonzero(np.diff(np.r_[False, ~np.isnan(low), False])).reshape(-1, 2):
                 time = picture.time[first:stop] * 1000
-                outlines["xs"].append(np.r_[time, time[::-1]])
-                outlines["ys"].append(np.r_[low[first:stop], high[first:stop][::-1]].astype(np.float32))
-        if self._band is None and outlines["xs"]:
-            self._band = ColumnDataSource(outlines)
+                xs.append(np.r_[time, time[::-1]])
+                ys.append(np.r_[low[first:stop], high[first:stop][::-1]].astype(np.float32))
+        if self._band is None and xs:
+            self._band = ColumnDataSource({"xs": xs, "ys": ys})
             self.figure.patches(
                 "xs", "ys", source=self._band, color=palette.GREY, fill_alpha=0.22, line_alpha=0, level="underlay"
             )
-        elif self._band is not None and (outlines["xs"] or self._band.data["xs"]):
-            self._band.data = outlines
+        elif self._band is not None and (xs or self._band.data["xs"]):
+            self._band.data = {"xs": xs, "ys": ys}
 
 
 class HeatPlot(Plot):
-    def __init__(self, name: str, picture: Picture, board: Board) -> None:
-        super().__init__(name, picture, board)
+    def __init__(self, name: str, picture: Picture, plot_set: PlotSet) -> None:
+        super().__init__(name, picture, plot_set)
         self.figure.ygrid.visible = False
         self.figure.yaxis[0].update(ticker=axes.worker_ticker(), formatter=axes.worker_ticks())
         self.source = ColumnDataSource({name: [] for name in ("image", "x", "dw", "dh")}, name=f"{name} data")
@@ -181,8 +186,10 @@ class HeatPlot(Plot):
         glyph = Image(image="image", x="x", y=-0.5, dw="dw", dh="dh", color_mapper=self._colours)
         image = self.figure.add_glyph(self.source, glyph)
         rows = [("time", "$x{custom}"), ("worker", "$y{0}"), ("memory", "@image{custom}")]
-        formatters: dict[str, Any] = {"$x": axes.time_hover(), "@image": axes.hover(picture.unit)}
-        self.figure.add_tools(HoverTool(renderers=[image], tooltips=rows, formatters=formatters))
+        hover = HoverTool(
+            renderers=[image], tooltips=rows, formatters={"$x": axes.time_hover(), "@image": axes.hover(picture.unit)}
+        )
+        self.figure.add_tools(hover)
 
     def show(self, picture: Picture) -> None:
         assert picture.heat is not None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from loaderscope.model import records
 from loaderscope.model.records import Table
 from loaderscope.render import memory, speed
-from loaderscope.render.binning import SeatGrid
+from loaderscope.render.binning import SlotGrid
 from loaderscope.render.marks import Marks, marks
 from loaderscope.render.picture import Picture
 from loaderscope.render.scope import Scope, whole_span
@@ -40,7 +40,7 @@ def latest(scope: Scope, seconds: float | None = None, points: int = POINTS) -> 
 
 def between(scope: Scope, start: float, end: float, points: int = POINTS) -> Scene:
     step = (end - start) / points
-    seats = scope.seats()
+    slots = scope.slots()
     is_inside = end < whole_span(scope.node)[1]
 
     def read(table: Table, most: int = _MOST_ROWS) -> Rows:
@@ -52,7 +52,7 @@ def between(scope: Scope, start: float, end: float, points: int = POINTS) -> Sce
             rows = scope.node.read(table, start - reach, end + reach, most)
         return rows
 
-    grid = SeatGrid(read(records.PROCESS, _MOST_PROCESS_ROWS), seats, step)
+    grid = SlotGrid(read(records.PROCESS, _MOST_PROCESS_ROWS), slots, step)
     pace = read(records.PACE)
     pace = pace[pace["loader"] == scope.loader] if scope.loader is not None else pace[:0]
     pictures = {
@@ -67,4 +67,4 @@ def between(scope: Scope, start: float, end: float, points: int = POINTS) -> Sce
     }
     listed = sorted((name for name in ORDER if name in pictures), key=lambda name: pictures[name].is_empty)
     ordered = {name: pictures[name] for name in listed}
-    return Scene(start, end, ordered, marks(scope, seats, start, end))
+    return Scene(start, end, ordered, marks(scope, slots, start, end))

@@ -15,12 +15,12 @@ from loaderscope.model.events import EndEvent, LoaderEvent
 from loaderscope.render import palette
 from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
 
-MOST_SEATS = 512
+MOST_SLOTS = 512
 
 
 @dataclass
-class Seat:
-    """Worker 3 is one seat, however often it is restarted."""
+class ProcessSlot:
+    """Worker 3 is one slot, however often it is restarted."""
 
     label: str
     worker: int | None
@@ -37,7 +37,7 @@ class Seat:
 
 
 # A week of restarting workers is tens of thousands of processes, too many to sort out for every frame.
-_seats: weakref.WeakKeyDictionary[NodeFolder, tuple[object, list[Seat]]] = weakref.WeakKeyDictionary()
+_slots: weakref.WeakKeyDictionary[NodeFolder, tuple[object, list[ProcessSlot]]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,14 @@ class Scope:
     def is_attached(self) -> bool:
         return self.node.about.mode == "attach"
 
-    def seats(self) -> list[Seat]:
+    def slots(self) -> list[ProcessSlot]:
         """The workers in order, then the trainer. A job that has neither shows whatever processes it has."""
         version = (self.loader, self.node.process_events)
-        if self.node not in _seats or _seats[self.node][0] != version:
-            _seats[self.node] = (version, self._find_seats())
-        return list(_seats[self.node][1])
+        if self.node not in _slots or _slots[self.node][0] != version:
+            _slots[self.node] = (version, self._find_slots())
+        return list(_slots[self.node][1])
 
-    def _find_seats(self) -> list[Seat]:
+    def _find_slots(self) -> list[ProcessSlot]:
         settings = self.settings
         workers: dict[int, list[ProcessInfo]] = {}
         trainers = []
@@ -73,11 +73,11 @@ class Scope:
                 trainers.append(process)
             elif process.role == "worker" and (settings is None or process.loader == settings.number):
                 workers.setdefault(process.worker or 0, []).append(process)
-        seats = [Seat(f"worker {n}", n, palette.of_worker(n), workers[n]) for n in sorted(workers)[:MOST_SEATS]]
+        slots = [ProcessSlot(f"worker {n}", n, palette.of_worker(n), workers[n]) for n in sorted(workers)[:MOST_SLOTS]]
         if trainers:
-            seats.append(Seat("trainer", None, palette.of_worker(None), trainers))
+            slots.append(ProcessSlot("trainer", None, palette.of_worker(None), trainers))
         others = enumerate(list(self.node.processes.values())[: len(palette.WORKERS)])
-        return seats or [Seat(process.label, None, palette.of_worker(n), [process]) for n, process in others]
+        return slots or [ProcessSlot(process.label, None, palette.of_worker(n), [process]) for n, process in others]
 
     def why_no_batches(self) -> str:
         if self.is_attached:

@@ -6,7 +6,7 @@ import numpy as np
 
 from loaderscope.model import words
 from loaderscope.render import glossary, palette
-from loaderscope.render.binning import Bins, SeatGrid, highest, is_measured
+from loaderscope.render.binning import Bins, SlotGrid, highest, is_measured
 from loaderscope.render.picture import Line, Picture
 from loaderscope.render.scope import Scope
 from loaderscope.store.reader import NodeFolder
@@ -39,9 +39,9 @@ def throughput(scope: Scope, pace: Rows, seconds_per_point: float) -> Picture:
     return Picture("Throughput", glossary.THROUGHPUT, "rate", bins.time, lines, note=note, gap=scope.why_no_batches())
 
 
-def reads(grid: SeatGrid) -> Picture:
+def reads(grid: SlotGrid) -> Picture:
     # The kernel adds a child's counters to its parent's when it ends, so a trainer with workers is left out.
-    workers = [index for index, seat in enumerate(grid.seats) if seat.worker is not None]
+    workers = [index for index, slot in enumerate(grid.slots) if slot.worker is not None]
     lines = []
     for label, hint, colour, column in (
         ("all reads", glossary.ALL_READS, palette.GREY, "all_read"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from markupsafe import Markup
@@ -14,7 +14,7 @@ from loaderscope.model import records, words
 from loaderscope.model.events import DeathEvent
 from loaderscope.render import glossary, marks, tiles
 from loaderscope.render.markup import join, row, table, tag, term
-from loaderscope.render.scope import Scope, Seat, newest_time, ranks_of
+from loaderscope.render.scope import ProcessSlot, Scope, newest_time, ranks_of
 from loaderscope.render.verdict import status_badge
 from loaderscope.store import tables
 from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
@@ -37,10 +37,10 @@ def describe_loader(scope: Scope) -> str:
 
 def workers(scope: Scope, *, interactive: bool) -> Markup:
     """The last sample of each. In a crowd, the largest come first."""
-    seats = scope.seats()
-    last = _last_rows(scope.node, [seat.processes[-1] for seat in seats])
-    if len(seats) > 9:
-        seats.sort(key=lambda seat: -np.nan_to_num(last.get(seat.processes[-1].key, {}).get("private", 0)))
+    slots = scope.slots()
+    last = _last_rows(scope.node, [slot.processes[-1] for slot in slots])
+    if len(slots) > 9:
+        slots.sort(key=lambda slot: -np.nan_to_num(last.get(slot.processes[-1].key, {}).get("private", 0)))
     deaths = {event.process: event.code for event in scope.node.events_of(DeathEvent)}
     headings = [
         *("Process", term("PID", "Of the newest process with this number."), "State"),
@@ -49,11 +49,11 @@ def workers(scope: Scope, *, interactive: bool) -> Markup:
         *(term("Files", "Open descriptors."), "Threads", term("Starts", "How many processes have had this number.")),
     ]
     rows = []
-    for seat in seats:
-        values = last.get(seat.processes[-1].key, {})
-        action = f"worker {seat.worker}" if interactive and seat.worker is not None else None
-        chosen = "chosen" if action and seat.worker == scope.worker else None
-        cells = _worker_cells(seat, values, _state(scope.node, seat.processes[-1], values, deaths))
+    for slot in slots:
+        values = last.get(slot.processes[-1].key, {})
+        action = f"worker {slot.worker}" if interactive and slot.worker is not None else None
+        chosen = "chosen" if action and slot.worker == scope.worker else None
+        cells = _worker_cells(slot, values, _state(scope.node, slot.processes[-1], values, deaths))
         rows.append(row(cells, data_action=action, class_=chosen, tabindex=action and 0))
     return table(headings, rows, class_="workers") if rows else Markup()
 
@@ -68,7 +68,7 @@ def _last_rows(node: NodeFolder, processes: list[ProcessInfo]) -> dict[int, dict
     return found
 
 
-def _state(node: NodeFolder, process: ProcessInfo, values: dict[str, float], deaths: dict[int, Any]) -> object:
+def _state(node: NodeFolder, process: ProcessInfo, values: dict[str, float], deaths: dict[int, int | None]) -> object:
     if process.key in deaths:
         return tag("span", f"died: {marks.ending(deaths[process.key])}", class_="badge critical")
     if process.ended is not None or node.status != "running":
@@ -81,15 +81,17 @@ def _state(node: NodeFolder, process: ProcessInfo, values: dict[str, float], dea
     return term(f"fetching{sample} for {words.duration(age)}" if age >= 1 else "fetching", glossary.FETCHING)
 
 
-def _worker_cells(seat: Seat, values: dict[str, float], state: object) -> list[object]:
+def _worker_cells(slot: ProcessSlot, values: dict[str, float], state: object) -> list[object]:
     def written(column: str, form: str | None = None) -> str:
         value = values.get(column, math.nan)
-        return _DASH if math.isnan(value) else format(value, form) if form else words.size(value)
+        if math.isnan(value):
+            return _DASH
+        return format(value, form) if form else words.size(value)
 
-    name = join([tag("i", class_="dot", style=f"--colour: {seat.colour}"), seat.label])
+    name = join([tag("i", class_="dot", style=f"--colour: {slot.colour}"), slot.label])
     sizes = [written(column) for column in ("private", "inherited", "rss")]
     counts = [written(column, ",.0f") for column in ("fetched", "descriptors", "threads")]
-    return [name, seat.processes[-1].pid, state, *sizes, written("cpu", ".0%"), *counts, len(seat.processes)]
+    return [name, slot.processes[-1].pid, state, *sizes, written("cpu", ".0%"), *counts, len(slot.processes)]
 
 
 class RankRow(NamedTuple):

@@ -20,6 +20,7 @@ from loaderscope.store.tables import Rows
 
 RECENT_SECONDS = 15
 _DASH = "–"
+_FULL_SHARES = {"critical": 0.9, "warning": 0.75}
 
 
 class Tile(NamedTuple):
@@ -66,7 +67,7 @@ def memory(node: NodeFolder, rows: Rows) -> Tile:
     if limit is None or not limit.bytes:
         return Tile(words.size(total), "the limit is unknown")
     share = total / limit.bytes
-    tone = "critical" if share > 0.9 else "warning" if share > 0.75 else ""
+    tone = next((tone for tone, least in _FULL_SHARES.items() if share > least), "")
     return Tile(words.size(total), f"of {words.size(limit.bytes)} ({limit.source})", tone, max(share, 0))
 
 

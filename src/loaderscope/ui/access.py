@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hmac
 import secrets
-from typing import Any
 
 from bokeh.util.token import check_token_signature
 from tornado.httputil import HTTPServerRequest
@@ -27,7 +26,7 @@ def matches(given: str | bytes, token: str) -> bool:
     return hmac.compare_digest(given.encode() if isinstance(given, str) else given, token.encode())
 
 
-class Strangers(Matcher):
+class Unauthorised(Matcher):
     """Every request that does not prove that it knows the token. No cookie is used, so frames and tunnels work.
 
     A websocket proves it with the signed session that only the page, which wants the token, hands out.
@@ -36,10 +35,10 @@ class Strangers(Matcher):
 
     def __init__(self, token: str, session_key: str) -> None:
         self._tokens = [token]
-        self._gate = tickets.Gate(token)
+        self._tickets = tickets.TicketCheck(token)
         self._session_key = session_key
 
-    def match(self, request: HTTPServerRequest) -> dict[str, Any] | None:
+    def match(self, request: HTTPServerRequest) -> dict[str, object] | None:
         is_library = request.path.startswith("/static/")  # Bokeh's and Panel's own scripts and fonts
         offered = [given for name in TOKEN_NAMES for given in request.query_arguments.get(name, ())]
         has_token = any(matches(given, token) for given in offered for token in self._tokens)
@@ -49,7 +48,7 @@ class Strangers(Matcher):
     def _redeem(self, request: HTTPServerRequest, offered: list[bytes]) -> bool:
         """With a notebook's ticket, a browser brings a token of its own making, which is good from then on."""
         ticket = request.query_arguments.get("ticket", [b""])[0].decode(errors="replace")
-        if not self._gate.admits(ticket):
+        if not self._tickets.admits(ticket):
             return False
         self._tokens += [given.decode(errors="replace") for given in offered if len(given) >= _SHORTEST_TOKEN]
         return True

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from bokeh.document import Document
+from panel.viewable import Viewable
 
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store.reader import NodeFolder, RunFolder
@@ -76,13 +77,7 @@ class Tab(Protocol):
     """Made with a `Context`, when it is first opened."""
 
     @property
-    def view(self) -> Any:
-        """A Panel object."""
+    def view(self) -> Viewable: ...
 
     def tick(self) -> None:
         """Called when the tab is opened, when a choice changes, and each second while it is visible."""
-
-
-class FixesTab(Tab, Protocol):
-    def propose(self, fixes: Sequence[str], loader: int | None, rank: int | None) -> None:
-        """Switch these toggles on, as a finding's Try button asks."""

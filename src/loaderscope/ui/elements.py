@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
-from typing import Any
+from typing import TypeVar
 
 import panel_material_ui as pmui
 import param
@@ -16,6 +16,7 @@ from loaderscope.ui.changes import react
 _OFFLINE = markup.DOCTYPE + markup.content_policy(
     "script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; img-src data: blob:; font-src data:"
 )
+_Value = TypeVar("_Value")
 _SLIM = {"& .MuiSelect-select": {"py": "6px", "fontSize": 14}}
 
 
@@ -25,8 +26,14 @@ class Html(JSComponent):  # type: ignore[misc]
     markup = param.String()
     _esm = resources.files("loaderscope.ui").joinpath("elements.js").read_text(encoding="utf-8")
 
-    def __init__(self, *content: object, on_action: Callable[[str], None] | None = None, **layout: Any) -> None:
-        sheets = [markup.STYLE, *layout.pop("stylesheets", ())]
+    def __init__(
+        self,
+        *content: object,
+        on_action: Callable[[str], None] | None = None,
+        stylesheets: Sequence[str] = (),
+        **layout: object,
+    ) -> None:
+        sheets = [markup.STYLE, *stylesheets]
         super().__init__(stylesheets=sheets, **{"sizing_mode": "stretch_width", "margin": 0} | layout)
         self._on_action = on_action
         self.show(*content)
@@ -70,21 +77,21 @@ class Frame(JSComponent):  # type: ignore[misc]
     }
     """
 
-    def __init__(self, **layout: Any) -> None:
+    def __init__(self, **layout: object) -> None:
         super().__init__(**{"sizing_mode": "stretch_width", "height": 640, "margin": 0} | layout)
 
     def show(self, page: str) -> None:
         self.page = str(_OFFLINE) + str(page)
 
 
-def choice(label: str, width: int, chosen: Callable[[Any], None]) -> Any:
+def choice(label: str, width: int, chosen: Callable[[_Value], None]) -> pmui.Select:
     """A small drop-down. `chosen` hears of the viewer's choices only, not of what `offer` sets."""
     select = pmui.Select(label=label, size="small", width=width, margin=0, align="center", visible=False, sx=_SLIM)
     select.param.watch(lambda event: None if select.tags else react(chosen, event.new), "value")
     return select
 
 
-def offer(select: Any, options: dict[str, Any], value: object) -> None:
+def offer(select: pmui.Select, options: Mapping[str, object], value: object) -> None:
     if not options:
         select.visible = False
     elif not select.visible or select.options != options or select.value != value:

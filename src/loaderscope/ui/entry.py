@@ -8,9 +8,11 @@ import socket
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import panel as pn
+from panel.viewable import Viewable
+from tornado.http1connection import HTTP1Connection
+from tornado.httputil import HTTPServerRequest
 
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import home
@@ -20,21 +22,22 @@ from loaderscope.ui.page import Page, argument
 _TOKEN = access.new_token()
 
 
-def page(arguments: Sequence[str]) -> Any:
+def page(arguments: Sequence[str]) -> Viewable:
     """`arguments` is what followed `--args`: a run, or nothing."""
     pn.config.reuse_sessions = False  # or one visitor would be sent the page that was made for another
     is_logged_in = pn.state.user not in (None, "guest")
     if is_logged_in or any(access.matches(argument(name), _TOKEN) for name in access.TOKEN_NAMES):
         return Page(_run(arguments[0]) if arguments else None).view
-    context: Any = pn.state.curdoc and pn.state.curdoc.session_context
+    context = pn.state.curdoc and pn.state.curdoc.session_context
     if context is not None and context.server_context is not None:  # under --warm nobody has asked
         route = context.server_context.application_context.url
         _announce(_origin(context.request) + context.request.path.rpartition(route)[0] + route)
     return pn.pane.Str(access.REFUSAL, styles={"font-size": "16px", "white-space": "normal"}, margin=24)
 
 
-def _origin(request: Any) -> str:
+def _origin(request: HTTPServerRequest) -> str:
     """From our own socket: a visitor's Host header could make the link lead the token elsewhere."""
+    assert isinstance(request.connection, HTTP1Connection)
     own = request.connection.stream.socket
     if own.family == socket.AF_UNIX:
         return ""  # only the proxy in front knows

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import panel as pn
+from bokeh.events import Event, RangesUpdate
 
 from loaderscope.render import captions, scene, tables, tiles, verdict
 from loaderscope.render.markup import button, tag
@@ -36,9 +36,11 @@ class Overview:
         self._scene: Scene | None = None
         self._drawn: object = None
         self._cards = Cards(self._zoomed, self.zoom_out)
-        self._verdict, self._tiles, self._ranks, self._keys, self._workers = (
-            Html(on_action=on_action) for _ in range(5)
-        )
+        self._verdict = Html(on_action=on_action)
+        self._tiles = Html(on_action=on_action)
+        self._ranks = Html(on_action=on_action)
+        self._keys = Html(on_action=on_action)
+        self._workers = Html(on_action=on_action)
         parts = (self._verdict, self._tiles, self._ranks, self._keys, self._cards.view, self._workers)
         self.view = pn.Column(*parts, sizing_mode="stretch_width", styles={"gap": "8px"})
 
@@ -78,7 +80,8 @@ class Overview:
         zoom = button("Zoomed in: show all again", "unzoom") if self._zoom else captions.HOW_TO_ZOOM
         self._keys.show(tag("div", captions.mark_keys(shown.marks), tag("span", zoom, class_="zoom"), class_="keys"))
 
-    def _zoomed(self, event: Any) -> None:
+    def _zoomed(self, event: Event) -> None:
+        assert isinstance(event, RangesUpdate)
         if event.x0 is None or event.x1 is None or not 0 < event.x0 < event.x1 < 2**32 * 1000:
             return
         # Rounded, so that the range is sent back: an update that crossed this event may have undone the zoom.

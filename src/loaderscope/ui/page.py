@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import time
 from pathlib import Path
-from typing import Any
 
 import panel as pn
 import panel_material_ui as pmui
@@ -19,9 +18,9 @@ from loaderscope.store import home
 from loaderscope.ui import tabs
 from loaderscope.ui.changes import as_one_message
 from loaderscope.ui.context import Context
+from loaderscope.ui.demo_jobs import DemoJobs
 from loaderscope.ui.elements import Html, choice, offer
 from loaderscope.ui.feed import feed_of
-from loaderscope.ui.stage import Stage
 from loaderscope.ui.tabs import RunTabs
 
 _TICK_MS = 1000
@@ -37,10 +36,10 @@ _NO_APP_BAR = {"& .MuiAppBar-root, & .main > div > .MuiToolbar-root": {"display"
 
 
 class Page:
-    def __init__(self, run: Path | None, *, stage: Stage | None = None) -> None:
+    def __init__(self, run: Path | None, *, demo: DemoJobs | None = None) -> None:
         """Without a run, it shows the newest, and moves on to a newer one when that has ended."""
         self._named = self._chosen = run
-        self._stage = stage
+        self._demo = demo
         self._document = pn.state.curdoc
         self._embedded = argument("embed") == "1"
         self._path: Path | None = None
@@ -49,7 +48,7 @@ class Page:
         self._listed_at = -_LIST_SECONDS
         self._top = Html(on_action=self._open_tab, align="center")
         self._message = Html()
-        self._picker = choice("Example" if stage else "Run", 250, self._choose)
+        self._picker = choice("Example" if demo else "Run", 250, self._choose)
         self._body = pn.Column(self._message, sizing_mode="stretch_width")
         theme = pmui.ThemeToggle(margin=0, align="center")
         line = {"gap": "8px", "border-bottom": "1px solid rgba(138, 145, 156, 0.3)"}
@@ -106,16 +105,17 @@ class Page:
             if self._tabs is not None:
                 self._tabs.context.dark = self.view.dark_theme
                 self._tabs.tick()
-            self._message.show(None if self._path else _STARTING if self._stage else _WAITING)
+            without_run = _STARTING if self._demo else _WAITING
+            self._message.show(None if self._path else without_run)
         except LoaderscopeError as error:
             self._message.show(notice(str(error), "critical"))
         self._show_top()
 
     def _follow(self) -> None:
-        if self._stage is not None:
+        if self._demo is not None:
             titles = {example.title: name for name, example in examples.CATALOGUE.items()}
-            offer(self._picker, titles, self._stage.example or examples.DEFAULT)
-            wanted = self._stage.run
+            offer(self._picker, titles, self._demo.example or examples.DEFAULT)
+            wanted = self._demo.run
         else:
             if time.monotonic() > self._listed_at + _LIST_SECONDS or not self._listed:
                 self._listed = self._list_runs()
@@ -151,11 +151,12 @@ class Page:
             self._tabs.open(name)
             self.tick()
 
-    def _choose(self, value: Any) -> None:
-        if self._stage is not None:
-            self._stage.switch(value)
+    def _choose(self, value: str | Path) -> None:
+        """An example's name in the demo, and otherwise a run."""
+        if self._demo is not None:
+            self._demo.switch(str(value))
         else:
-            self._chosen = value
+            self._chosen = Path(value)
         self.tick()
 
     def _leave(self) -> None:
@@ -176,7 +177,7 @@ _WAITING = tag(
 )
 
 
-def _ignore_busy(view: Any) -> None:
+def _ignore_busy(view: pmui.Page) -> None:
     """A page follows one flag for the whole server, so that each viewer's event would update every other page."""
     with edit_readonly(view):
         view.busy = False  # it was a reference up to panel-material-ui 0.16, and has had a watcher since

@@ -11,15 +11,14 @@ import socket
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from panel.io.server import get_server
+from panel.io.server import Server, get_server
 from tornado.websocket import WebSocketClosedError
 
 from loaderscope.model.errors import LoaderscopeError, UsageError
 from loaderscope.ui import access
+from loaderscope.ui.demo_jobs import DemoJobs
 from loaderscope.ui.page import Page
-from loaderscope.ui.stage import Stage
 
 LOOPBACK = "127.0.0.1"
 USUAL_PORT = 5017
@@ -32,25 +31,25 @@ def serve(
     *,
     port: int | None = None,
     address: str = LOOPBACK,
-    stage: Stage | None = None,
+    demo: DemoJobs | None = None,
 ) -> None:
     """Serve until interrupted. `ready` gets the link. Without a port, the usual one is used, or any if it is taken."""
-    asyncio.run(_serve(run, ready, port, address, stage))
+    asyncio.run(_serve(run, ready, port, address, demo))
 
 
 async def _serve(
-    run: Path | None, ready: Callable[[str], object], port: int | None, address: str, stage: Stage | None
+    run: Path | None, ready: Callable[[str], object], port: int | None, address: str, demo: DemoJobs | None
 ) -> None:
-    # Tornado logs refused requests with their query, and Bokeh warns of the open origin that `Strangers` guards.
+    # Tornado logs refused requests with their query, and Bokeh warns of the open origin that `Unauthorised` guards.
     for name in ("tornado.access", "bokeh.server.util"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     asyncio.get_running_loop().set_exception_handler(_report_unless_viewer_left)
     token = access.new_token()
     key = access.new_token()
 
-    def listen(number: int) -> Any:
+    def listen(number: int) -> Server:
         return get_server(
-            {"/": lambda: Page(run, stage=stage).view},
+            {"/": lambda: Page(run, demo=demo).view},
             port=number,
             address=address,
             title="loaderscope",
@@ -67,15 +66,14 @@ async def _serve(
         )
 
     server = _bind(listen, port, address)
-    server._tornado.add_handlers(".*", [(access.Strangers(token, key), access.Refusal)])
+    server._tornado.add_handlers(".*", [(access.Unauthorised(token, key), access.Refusal)])
     server.start()
     gc.freeze()  # Bokeh collects after each viewer, and need not walk all that was imported
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    host = socket.gethostname() if address in _EVERYWHERE else f"[{address}]" if ":" in address else address
-    ready(f"http://{host}:{server.port}/?token={token}")
+    ready(f"http://{_host(address)}:{server.port}/?token={token}")
     await stop.wait()
     server.unlisten()
     # Updates that are under way get cancelled now, which Tornado would report as a fault.
@@ -83,12 +81,18 @@ async def _serve(
     warnings.filterwarnings("ignore", "coroutine .* was never awaited")
 
 
-def _report_unless_viewer_left(loop: asyncio.AbstractEventLoop, problem: dict[str, Any]) -> None:
+def _host(address: str) -> str:
+    if address in _EVERYWHERE:
+        return socket.gethostname()
+    return f"[{address}]" if ":" in address else address
+
+
+def _report_unless_viewer_left(loop: asyncio.AbstractEventLoop, problem: dict[str, object]) -> None:
     if not isinstance(problem.get("exception"), WebSocketClosedError):
         loop.default_exception_handler(problem)
 
 
-def _bind(listen: Callable[[int], Any], port: int | None, address: str) -> Any:
+def _bind(listen: Callable[[int], Server], port: int | None, address: str) -> Server:
     if port is not None and not 0 <= port < 2**16:
         raise UsageError(f"{port} is not a port. Name one from 1 to 65535, or 0 for any free one.")
     try:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Callable
-from typing import Any
 
 import panel as pn
 import panel_material_ui as pmui
@@ -38,7 +37,7 @@ class RunTabs:
         self.active = OVERVIEW
         self._chosen: Scope | None = None
         self._overview = Overview(context, feed, self.act, changed)
-        self._tabs: dict[str, Any] = {OVERVIEW: self._overview}
+        self._tabs: dict[str, Tab] = {OVERVIEW: self._overview}
         self._summary = Html(align="center", styles={"min-width": "0"})
         self._loader = choice("Loader", 230, self._choose_loader)
         self._window = choice("Time", 135, self._choose_window)
@@ -80,15 +79,16 @@ class RunTabs:
             context.rank = settings.rank if settings else None
             context.loader = settings.number if settings else None
         self._show_choices(scope)
-        tab: Tab = self._tabs[self.active]
-        tab.tick()
+        self._tabs[self.active].tick()
 
     def _show_choices(self, scope: Scope | None) -> None:
         run = self._feed.run
         rank = self.context.rank
         command = self._feed.kept("command", lambda: run.command, 10)
         is_one = len(run.nodes) == 1 and len(scopes.ranks_of(run.nodes[0])) < 2
-        where = None if scope is None or is_one else scope.node.name + ("" if rank is None else f", rank {rank}")
+        where = None
+        if scope is not None and not is_one:
+            where = scope.node.name if rank is None else f"{scope.node.name}, rank {rank}"
         parts = [
             verdict.status_badge(run.status),
             where and tag("b", where),
@@ -132,8 +132,8 @@ class RunTabs:
                 self._chosen = scopes.find(self._feed.run, rank, loader) or self._chosen
             self.tick()
             self.open(FIXES if verb == "try" else INSPECT)
-            if self.active == FIXES:
-                self._tabs[FIXES].propose([rest], loader, rank)
+            if isinstance(tab := self._tabs[self.active], FixesTab):
+                tab.propose([rest], loader, rank)
         self._changed()
 
     def _choose_loader(self, key: int) -> None:

@@ -14,7 +14,7 @@ def issue(token: str) -> str:
     return f"{terms}.{_signature(terms, token)}"
 
 
-class Gate:
+class TicketCheck:
     def __init__(self, token: str) -> None:
         self._token = token
         self._used: set[str] = set()

@@ -20,7 +20,7 @@ kill -KILL "-$1"
 """
 
 
-class _Performance:
+class _DemoJob:
     def __init__(self, example: str) -> None:
         name = f"demo-{example}-{time.strftime('%m%d-%H%M%S')}"
         self.path = home.runs_home() / name
@@ -60,7 +60,7 @@ class _Performance:
         self._keeper.wait()
 
 
-class Stage:
+class DemoJobs:
     def __init__(self, example: str) -> None:
         examples.script(example)
         try:
@@ -70,7 +70,7 @@ class Stage:
                 f"Cannot write a run to {home.runs_home()}: {error.strerror}. Set LOADERSCOPE_DIR to a writable folder."
             ) from error
         self.example: str | None = example
-        self._current: _Performance | None = None
+        self._current: _DemoJob | None = None
         self._changing = threading.Lock()
 
     @property
@@ -95,4 +95,4 @@ class Stage:
             if ending is not None:
                 ending.end()
             if (example := self.example) is not None:
-                self._current = _Performance(example)
+                self._current = _DemoJob(example)
