@@ -13,10 +13,11 @@ import pytest
 
 import loaderscope
 from loaderscope.api.findings import Finding, Findings
+from loaderscope.model.entries import Program
 from loaderscope.store.reader import RunFolder
 
 from support.jobs import PATIENCE, wait_for
-from support.notebooks import Kernel, errors, printed, private_link, processes_naming, shown
+from support.notebooks import Kernel, errors, printed, private_link, processes_naming, processes_running, shown
 
 pytestmark = pytest.mark.job
 
@@ -58,7 +59,7 @@ def kernel(shared_kernel):
 
 def wait_for_collectors(count, folder):
     """One that has finished its recording takes a moment more to exit."""
-    wait_for(lambda: len(processes_naming("loaderscope.collector", folder)) == count, f"{count} collectors")
+    wait_for(lambda: len(processes_running(Program.COLLECTOR, folder)) == count, f"{count} collectors")
 
 
 def link_in(text):
@@ -79,9 +80,9 @@ def interrupted(kernel, source):
 def test_re_running_and_interrupting_keep_one_collector_and_one_server(kernel, runs):
     cell = f"run = loaderscope.watch('{runs}/again'); run.show()"
     link = private_link(shown(kernel.succeeds(cell), "text/plain"))
+    wait_for_collectors(1, runs / "again")
+    assert len(processes_running(Program.PAGE_SERVER, runs / "again")) == 1
     ours = processes_naming(runs / "again")
-    for part in ("loaderscope.collector", "loaderscope.ui"):
-        assert len(processes_naming(part, runs / "again")) == 1
 
     assert errors(interrupted(kernel, f"{cell}; train(range(10**6), None)")) == ["KeyboardInterrupt: "]
     again = kernel.succeeds(f"{cell}; loaderscope.watch().show()")
@@ -95,7 +96,7 @@ def test_re_running_and_interrupting_keep_one_collector_and_one_server(kernel, r
     assert "worker-killed" not in [finding.cause for finding in run.findings()]
     wait_for_collectors(0, runs / "again")
 
-    (server,) = processes_naming("loaderscope.ui", runs / "again")
+    (server,) = processes_running(Program.PAGE_SERVER, runs / "again")
     with open(os.pidfd_open(server.pid), "rb", buffering=0) as ended:
         server.kill()
         # Its command line vanishes before its last thread has, and only then can its parent tell.
@@ -106,7 +107,7 @@ def test_re_running_and_interrupting_keep_one_collector_and_one_server(kernel, r
 def test_only_the_newest_pages_keep_a_server(kernel, runs):
     outputs = [kernel.succeeds("with loaderscope.watch() as run: run.show()") for _ in range(4)]
     assert [answers(private_link(shown(each, "text/plain"))) for each in outputs] == [False, True, True, True]
-    assert len(processes_naming("loaderscope.ui", runs)) == 3
+    assert len(processes_running(Program.PAGE_SERVER, runs)) == 3
 
 
 def test_colab_is_asked_for_the_frame(kernel):
@@ -146,7 +147,11 @@ def test_the_magic_fails_with_its_cell_and_still_reports(kernel, runs):
 
 
 def test_the_magic_joins_a_run_under_way_and_shows_only_its_own_findings(kernel, runs):
-    kernel.succeeds("run = loaderscope.watch()\nwhile not run.findings(): train(Repeats(), 50)")
+    kernel.succeeds("""
+        run = loaderscope.watch()
+        while "duplicate-samples" not in [finding.cause for finding in run.findings()]:
+            train(Repeats(), 50)
+    """)
     assert "duplicate-samples" not in shown(kernel.succeeds("%%loaderscope\ntrain(range(10**6), 30)"))
     wait_for_collectors(1, runs)
     assert "duplicate-samples" in shown(kernel.succeeds("run.findings()"))

@@ -11,6 +11,8 @@ import psutil
 from jupyter_client import KernelManager
 from nbclient import NotebookClient
 
+from loaderscope.model.entries import Program
+
 from support.jobs import PATIENCE, is_alive
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
@@ -55,6 +57,17 @@ def processes_naming(*texts):
         with contextlib.suppress(psutil.Error):
             command = " ".join(process.cmdline())
             if all(str(text) in command for text in texts) and is_alive(process):
+                found.append(process)
+    return found
+
+
+def processes_running(program, folder):
+    """By their own entry module. A keeper's command line also holds the whole command of its collector."""
+    entries = {each.value for each in Program}
+    found = []
+    for process in processes_naming(folder):
+        with contextlib.suppress(psutil.Error):
+            if next((word for word in process.cmdline() if word in entries), None) == program.value:
                 found.append(process)
     return found
 
