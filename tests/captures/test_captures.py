@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from loaderscope.captures import api, captures, layout, targets
-from loaderscope.captures.session import Session
+from loaderscope.captures.pending import PendingCapture
 from loaderscope.model.errors import LoaderscopeError, UsageError
 from loaderscope.model.records import PROCESS
 from loaderscope.model.words import MIB
@@ -62,15 +62,15 @@ def test_the_top_line_is_the_one_that_keeps_the_memory(job, where):
 
 
 def test_a_forked_workers_stacks_leave_out_the_trainers_old_frames_and_ours(job):
-    frames = job.capture(job.process(0, 0), "spike").stacks["frames"]
-    assert "_worker_loop" in [frame["function"] for frame in frames]
-    assert not [frame for frame in frames if frame["function"] == "until_stopped" or "/hook/" in frame["file"]]
+    frames = job.capture(job.process(0, 0), "spike").stacks.frames
+    assert "_worker_loop" in [frame.function for frame in frames]
+    assert not [frame for frame in frames if frame.function == "until_stopped" or "/hook/" in frame.file]
 
 
 def test_the_peak_shows_what_was_freed_again(job):
     capture = job.capture(job.process(0, 0), "spike")
     assert (capture.lines("peak")[0].function, capture.lines("peak")[0].bytes // MIB) == ("spike", 64)
-    assert capture.stacks["held"]["bytes"] < 4 * MIB
+    assert capture.stacks.held.bytes < 4 * MIB
 
 
 def test_copy_on_write_is_said_not_to_be_allocation(job):
@@ -87,15 +87,15 @@ def test_python_allocators_count_each_object(job):
 
 def test_native_frames_are_drawn_and_the_line_is_still_the_users(job):
     capture = job.capture(job.process(0, 1), "leak", native=True)
-    widest = [capture.stacks["frames"][number] for number in capture.stacks["held"]["stacks"][0]["frames"]]
-    assert not widest[0]["file"].endswith(".py") and not widest[0]["user"]
+    widest = [capture.stacks.frames[number] for number in capture.stacks.held.stacks[0].frames]
+    assert not widest[0].file.endswith(".py") and not widest[0].user
     assert capture.lines("held")[0].function == "leak"
 
 
 def test_arrows_pool_and_mallocs_heap_are_measured(job):
-    samples = job.capture(job.process(0, 2), "fill_arrow").about["samples"]
-    assert samples[-1]["arrow_pool"] >= 32 * MIB
-    assert samples[-1]["malloc_used"] > MIB and samples[-1]["malloc_free"] >= 0
+    samples = job.capture(job.process(0, 2), "fill_arrow").about.samples
+    assert samples[-1].arrow_pool >= 32 * MIB
+    assert samples[-1].malloc_used > MIB and samples[-1].malloc_free >= 0
 
 
 def test_the_capture_is_marked_and_memrays_file_opens_without_the_jobs_secrets(job):
@@ -103,9 +103,7 @@ def test_the_capture_is_marked_and_memrays_file_opens_without_the_jobs_secrets(j
     capture = job.capture(target, "leak")
     newest = captures.listed(job.run)[0]
     assert (newest.name, newest.process.pid) == (capture.name, target[1].pid)
-    assert (newest.started, newest.seconds) == pytest.approx(
-        (capture.about["started"], capture.about["seconds"]), abs=0.01
-    )
+    assert (newest.started, newest.seconds) == pytest.approx((capture.about.started, capture.about.seconds), abs=0.01)
     reader = memray.FileReader(capture.folder / layout.MEMRAY_FILE)
     assert sum(record.size for record in reader.get_leaked_allocation_records()) >= LEAK
     assert reader.metadata.command_line.strip() == "train.py --token *** *** ***"
@@ -127,7 +125,7 @@ def test_a_second_capture_of_a_process_is_refused_and_the_first_goes_on(job):
     target = job.process(0, 0)
     first = job.capturing(target)
     with pytest.raises(LoaderscopeError, match="Worker 0 is already being captured"):
-        wait_for(Session(*target, 1).poll)
+        wait_for(PendingCapture(*target, 1).poll)
     assert job.capture(job.process(0, 1)).process.loader == 1
     job.order(target[1], "spike")
     first.cancel()

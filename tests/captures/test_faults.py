@@ -10,7 +10,7 @@ import pytest
 
 from loaderscope.captures import api, captures
 from loaderscope.captures.captures import Capture
-from loaderscope.captures.session import Session
+from loaderscope.captures.pending import PendingCapture
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.records import NODE
 from loaderscope.model.words import MIB
@@ -64,10 +64,10 @@ def job(tmp_path_factory):
 
 def test_a_worker_that_exits_gives_a_partial_capture(job):
     target = job.process()
-    session = job.capturing(target)
+    pending = job.capturing(target)
     job.order(target[1], "leak")
     tell(job, "next-epoch")
-    capture = wait_for(session.poll)
+    capture = wait_for(pending.poll)
     assert "the process exited" in capture.partial
     assert capture.lines("held")[0].bytes == pytest.approx(LEAK, rel=0.01)
     successor(job, target[1])
@@ -75,10 +75,10 @@ def test_a_worker_that_exits_gives_a_partial_capture(job):
 
 def test_a_worker_that_is_killed_gives_a_partial_capture(job):
     target = job.process()
-    session = job.capturing(target)
+    pending = job.capturing(target)
     job.order(target[1], "leak")
     os.kill(target[1].pid, signal.SIGKILL)
-    capture = wait_for(session.poll)
+    capture = wait_for(pending.poll)
     assert "the process was killed" in capture.partial
     assert capture.lines("held")[0].bytes == pytest.approx(LEAK, rel=0.01)
     successor(job, target[1])
@@ -86,11 +86,11 @@ def test_a_worker_that_is_killed_gives_a_partial_capture(job):
 
 def test_a_worker_forked_during_the_trainers_capture_is_clean_and_can_be_captured(job):
     old = job.process()[1]
-    session = job.capturing(job.process(None))
+    pending = job.capturing(job.process(None))
     tell(job, "next-epoch")
     assert job.capture(successor(job, old), "leak").lines("held")[0].function == "leak"
-    session.cancel()
-    assert wait_for(session.poll).process.role == "trainer"
+    pending.cancel()
+    assert wait_for(pending.poll).process.role == "trainer"
     assert job.stdout.splitlines()[-1] == "None"
 
 
@@ -107,13 +107,13 @@ def test_the_jobs_own_profiler_is_left_running(job):
 
 def test_a_disk_that_fills_keeps_the_summary_or_says_so(job):
     collector, target = job.collector(), job.process()
-    session = job.capturing(target, python_allocators=True)
+    pending = job.capturing(target, python_allocators=True)
     job.order(target[1], "make_strings")
     usual = collector.rlimit(resource.RLIMIT_FSIZE)
     try:
         collector.rlimit(resource.RLIMIT_FSIZE, (200_000, usual[1]))
-        session.cancel()
-        capture = wait_for(session.poll)
+        pending.cancel()
+        capture = wait_for(pending.poll)
         assert capture.lines("held")[0].allocations >= 100_000
         with pytest.raises(LoaderscopeError, match="the disk was full"):
             capture.memray_file()
@@ -132,7 +132,7 @@ def test_a_job_that_ends_gives_a_partial_capture_that_opens_afterwards(tmp_path)
         sessions = [job.capturing(worker), job.capturing(trainer)]
         job.order(worker[1], "leak")
         assert job.finish() == 0
-        assert all("the process exited" in wait_for(session.poll).partial for session in sessions)
+        assert all("the process exited" in wait_for(pending.poll).partial for pending in sessions)
         wait_for(lambda: job.run.status == "finished")
         stored = {each.process.role: Capture(each.node, each.name) for each in captures.listed(job.run)}
         assert stored["worker"].lines("held")[0].function == "leak" and "trainer" in stored
@@ -163,9 +163,9 @@ def test_a_capture_is_kept_small_near_the_memory_limit_and_refused_at_it(tmp_pat
         started = time.time()
         job.wait_for(lambda: len(node.read(NODE, start=started)) and headroom() > 0, "a first total")
         fill_until(160 * MIB)
-        session = job.capturing((node, trainer), python_allocators=True)
+        pending = job.capturing((node, trainer), python_allocators=True)
         job.order(trainer, "churn", wait=False)
-        capture = wait_for(session.poll)
+        capture = wait_for(pending.poll)
         assert "it reached its size limit" in capture.partial
         assert len(capture.memray_file()) < 128 * MIB
         (job.folder / f"release-{trainer.pid}").touch()
@@ -174,7 +174,7 @@ def test_a_capture_is_kept_small_near_the_memory_limit_and_refused_at_it(tmp_pat
         job.wait_for(lambda: len(node.read(NODE, start=ended)) > 1, "a fresh total")
         fill_until(24 * MIB)
         with pytest.raises(LoaderscopeError, match="of its memory limit"):
-            wait_for(Session(node, trainer, 1).poll)
+            wait_for(PendingCapture(node, trainer, 1).poll)
         assert job.finish() == 0
 
 
@@ -217,8 +217,8 @@ def test_fifty_captures_leave_the_batches_identical(tmp_path):
         node = job.run.nodes[0]
         processes = [each for each in node.processes.values() if each.hooked]
         for _ in range(17):
-            for session in [Session(node, process, 0.1) for process in processes]:
-                assert wait_for(session.poll).partial is None
+            for pending in [PendingCapture(node, process, 0.1) for process in processes]:
+                assert wait_for(pending.poll).partial is None
         assert len(captures.listed(job.run)) == 51
         (job.folder / "stop").touch()
         assert job.launcher.wait(PATIENCE) == 0

@@ -9,7 +9,8 @@ import pytest
 
 from loaderscope.captures import timing
 from loaderscope.captures.stacks import groups, stacks
-from loaderscope.collector.handlers.stacks import parse_dump
+from loaderscope.collector import dumps
+from loaderscope.model.probes import Frame
 
 from support.jobs import PATIENCE, Job, cli, wait_for
 from support.puppets import ONE_LOADER, Puppets
@@ -105,9 +106,7 @@ def test_a_worker_that_crashes_leaves_its_last_stack(tmp_path, start):
 
 def test_a_dump_keeps_names_that_are_not_ascii():
     dump = b'Thread 0x1 (most recent call first):\n  File "/donn\\xe9es/\\u8bad.py", line ??? in d\\xe9code\n'
-    assert parse_dump(dump) == [
-        {"function": "décode", "file": "/données/训.py", "line": None, "user": True, "source": ""}
-    ]
+    assert dumps.frames_in(dump) == [Frame(function="décode", file="/données/训.py", line=None, user=True, source="")]
 
 
 def test_where_the_time_goes_names_the_slow_lines(tmp_path):

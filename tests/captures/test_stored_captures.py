@@ -6,16 +6,22 @@ import subprocess
 
 import pytest
 
-from loaderscope.captures import captures, layout, pages
+from loaderscope.captures import captures, explanation, layout, pages
 from loaderscope.captures.captures import Capture
-from loaderscope.captures.explanation import explain
 from loaderscope.linux import programs
+from loaderscope.model.captures import CaptureInfo, CaptureSummary
 from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.words import MIB
+from loaderscope.store import checked
 from loaderscope.store.reader import RunFolder
 
 from support.captures import HOSTILE, NAME, about, stored_run, summary
+
+
+def explain(about, stacks, *, is_worker):
+    stored = (checked.convert(about, CaptureInfo), checked.convert(stacks, CaptureSummary))
+    return explanation.explain(*stored, is_worker=is_worker)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 import time
 
 from loaderscope.captures import layout
+from loaderscope.model.captures import MEASURES
 from loaderscope.model.words import MIB
 from loaderscope.store.creation import create_node
 from loaderscope.store.reader import RunFolder
@@ -15,7 +16,7 @@ HOSTILE = "</script><img src=x onerror=\"document.title='taken'\">"
 
 def about(**moved):
     """Five seconds in which these measures rose by so many MiB."""
-    first = {"seconds": 0} | dict.fromkeys(layout.MEASURES, 100 * MIB)
+    first = {"seconds": 0} | dict.fromkeys(MEASURES, 100 * MIB)
     last = first | {"seconds": 5} | {measure: (100 + rise) * MIB for measure, rise in moved.items()}
     timing = {"started": time.time(), "asked_seconds": 5, "seconds": 5, "ended": "time", "batches": 100}
     return {"format": 1, "process": 0, **timing, "native": False, "python_allocators": False, "samples": [first, last]}

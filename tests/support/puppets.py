@@ -3,7 +3,7 @@
 import textwrap
 
 from loaderscope.captures import targets
-from loaderscope.captures.session import Session
+from loaderscope.captures.pending import PendingCapture
 
 from support.jobs import Job, wait_for
 
@@ -96,15 +96,15 @@ class Puppets(Job):
 
     def capturing(self, target, **options):
         """A long capture that has begun."""
-        session = Session(*target, 600, **options)
-        self.wait_for(lambda: session.poll() or session.progress[0].startswith("Capturing"), "the capture to begin")
-        return session
+        pending = PendingCapture(*target, 600, **options)
+        self.wait_for(lambda: pending.poll() or pending.progress[0].startswith("Capturing"), "the capture to begin")
+        return pending
 
     def capture(self, target, *actions, **options):
         """A capture of just these actions."""
         self.order(target[1], "nothing")
-        session = self.capturing(target, **options)
+        pending = self.capturing(target, **options)
         for action in actions:
             self.order(target[1], action)
-        session.cancel()
-        return wait_for(session.poll, "the capture")
+        pending.cancel()
+        return wait_for(pending.poll, "the capture")

@@ -9,11 +9,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from loaderscope.captures import layout, naming, targets
 from loaderscope.captures.captures import Capture, Line
-from loaderscope.captures.session import ProcessGone, Session
+from loaderscope.captures.pending import PendingCapture, ProcessGone
 from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.records import FORMAT
@@ -42,7 +41,7 @@ class Flame:
     loader: int | None
     worker: int | None
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         fields = dataclasses.asdict(self)
         return {"format": FORMAT} | fields | {"top": list(fields["top"]), "evidence": list(self.evidence)}
 
@@ -75,22 +74,28 @@ def flame(
     python_allocators: bool = False,
 ) -> Flame:
     """Capture a worker, or the trainer for `worker=None`."""
-    options = {"native": native, "python_allocators": python_allocators}
-    return result(take(lambda: targets.chosen(run, worker, loader, rank), seconds, options))
+    capture = take(
+        lambda: targets.chosen(run, worker, loader, rank), seconds, native=native, python_allocators=python_allocators
+    )
+    return result(capture)
 
 
 def take(
     choose: Callable[[], targets.Target],
     seconds: float,
-    options: dict[str, bool],
-    watch: Callable[[Session], None] = lambda session: None,
+    *,
+    native: bool,
+    python_allocators: bool,
+    watch: Callable[[PendingCapture], None] = lambda pending: None,
 ) -> Capture:
     """A first interrupt ends the capture early and keeps it. A second one is raised."""
     layout.check_seconds(seconds)
 
     def attempt() -> Capture:
         node, process = choose()
-        return _follow(Session(node, process, seconds, **options), watch)
+        return _follow(
+            PendingCapture(node, process, seconds, native=native, python_allocators=python_allocators), watch
+        )
 
     for _ in range(_ATTEMPTS - 1):
         try:
@@ -100,17 +105,17 @@ def take(
     return attempt()
 
 
-def _follow(session: Session, watch: Callable[[Session], None]) -> Capture:
+def _follow(pending: PendingCapture, watch: Callable[[PendingCapture], None]) -> Capture:
     def wait() -> Capture:
-        while (capture := session.poll()) is None:
-            watch(session)
+        while (capture := pending.poll()) is None:
+            watch(pending)
             time.sleep(0.05)
         return capture
 
     try:
         return wait()
     except KeyboardInterrupt:
-        session.cancel()
+        pending.cancel()
         return wait()
 
 
@@ -136,9 +141,14 @@ def result(capture: Capture, page: Path | None = None) -> Flame:
         summary=explained.summary,
         evidence=explained.evidence,
         partial=capture.partial,
-        held_bytes=capture.stacks["held"]["bytes"],
-        peak_bytes=capture.stacks["peak"]["bytes"],
+        held_bytes=capture.stacks.held.bytes,
+        peak_bytes=capture.stacks.peak.bytes,
         growth_bytes=explained.growth,
-        seconds=capture.about["seconds"],
-        **{name: getattr(process, name) for name in ("host", "pid", "rank", "role", "loader", "worker")},
+        seconds=capture.about.seconds,
+        host=process.host,
+        pid=process.pid,
+        rank=process.rank,
+        role=process.role,
+        loader=process.loader,
+        worker=process.worker,
     )

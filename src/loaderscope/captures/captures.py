@@ -5,15 +5,14 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from loaderscope.captures import explanation, header, layout
 from loaderscope.model import words
+from loaderscope.model.captures import CaptureInfo, CaptureSummary, LineTotal, SummaryFailure, ViewName
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.events import CaptureEvent
-from loaderscope.store import files, unfiltered
+from loaderscope.store import checked, files, unfiltered
 from loaderscope.store.reader import NodeFolder, ProcessInfo, RunFolder
-from loaderscope.store.shapes import text
 
 _MOST_FRAMES_DRAWN = 1_000_000
 
@@ -41,7 +40,13 @@ class Listed:
 def listed(run: RunFolder) -> list[Listed]:
     """Newest first."""
     found = [
-        Listed(node, event.capture, node.processes[event.process], event.time, event.seconds)
+        Listed(
+            node=node,
+            name=event.capture,
+            process=node.processes[event.process],
+            started=event.time,
+            seconds=event.seconds,
+        )
         for node in run.nodes
         for event in node.events_of(CaptureEvent)
         if event.capture and layout.NAME.fullmatch(event.capture)
@@ -59,53 +64,42 @@ class Capture:
         self.node = node
         self.name = name
         self.folder: Path = node.path / layout.CAPTURES / name
-        self.about, self.stacks = self._read(layout.ABOUT_FILE), self._read(layout.STACKS_FILE)
-        if text(self.stacks.get("error")):
-            raise LoaderscopeError(
-                f"Capture {name} has no summary: {self.stacks['error']}. Capture again, for less time."
-            )
-        if not self._is_sound():
+        about = checked.convert(self._read(layout.ABOUT_FILE), CaptureInfo)
+        stored = self._read(layout.STACKS_FILE)
+        if failure := checked.convert(stored, SummaryFailure):
+            raise LoaderscopeError(f"Capture {name} has no summary: {failure.error}. Capture again, for less time.")
+        stacks = checked.convert(stored, CaptureSummary)
+        if about is None or stacks is None or about.process not in node.processes or not _can_be_drawn(about, stacks):
             raise LoaderscopeError(f"Capture {name} is damaged. Capture again, or ask for a fresh copy of the run.")
+        self.about = about
+        self.stacks = stacks
         if not node.about.filtered:
-            unfiltered.filter_frames(self.stacks["frames"])
-        self.process = node.processes[self.about["process"]]
+            unfiltered.filter_frames(self.stacks.frames)
+        self.process = node.processes[self.about.process]
         self.partial = explanation.partial(self.about)
         self.explanation = explanation.explain(self.about, self.stacks, is_worker=self.process.role == "worker")
 
-    def _read(self, file: str) -> dict[str, Any]:
+    def _read(self, file: str) -> object:
         if not has(self.node, self.name, file):
             raise LoaderscopeError(
                 f"Capture {self.name} has no {file}: it is still being saved, or was lost or deleted. Capture again."
             )
-        return files.read_object(self.node.path, layout.CAPTURES, self.name, file) or {}
+        return files.read_object(self.node.path, layout.CAPTURES, self.name, file)
 
-    def _is_sound(self) -> bool:
-        if not (
-            layout.ABOUT(self.about) and layout.STACKS(self.stacks) and self.about["process"] in self.node.processes
-        ):
-            return False
-        self.about["samples"] = [
-            {key: sample[key] for key in ("seconds", *layout.MEASURES)} for sample in self.about["samples"]
-        ]
-        views = [self.stacks[view] for view in layout.VIEWS]
-        numbers = [number for view in views for stack in view["stacks"] for number in stack["frames"]]
-        numbers += [line["frame"] for view in views for line in view["lines"]]
-        times = [self.about["seconds"], *(point["seconds"] for point in self.stacks["curve"])]
-        return (
-            len(numbers) <= _MOST_FRAMES_DRAWN
-            and all(0 <= number < len(self.stacks["frames"]) for number in numbers)
-            and all(time is not None and abs(time) < 1e6 for time in times)
-        )
-
-    def lines(self, view: str) -> tuple[Line, ...]:
+    def lines(self, view: ViewName) -> tuple[Line, ...]:
         """The lines that hold the most, each the user's innermost frame where the stack has one."""
-        found = [(self.stacks["frames"][line["frame"]], line) for line in self.stacks[view]["lines"]]
-        return tuple(
-            Line(
-                *(frame["function"], frame["file"], frame["line"]),
-                *(line["bytes"], line["allocations"], frame["source"], frame["user"]),
-            )
-            for frame, line in found
+        return tuple(map(self._line, self.stacks.view(view).lines))
+
+    def _line(self, total: LineTotal) -> Line:
+        frame = self.stacks.frames[total.frame]
+        return Line(
+            function=frame.function,
+            file=frame.file,
+            line=frame.line,
+            bytes=total.bytes,
+            allocations=total.allocations,
+            source=frame.source,
+            user=frame.user,
         )
 
     def memray_file(self) -> bytes:
@@ -123,3 +117,16 @@ class Capture:
         if self.node.about.filtered:
             return stored
         return header.without_secrets(stored, header.USUAL_START, self.node.command)
+
+
+def _can_be_drawn(about: CaptureInfo, stacks: CaptureSummary) -> bool:
+    views = [stacks.held, stacks.peak]
+    numbers = [number for view in views for stack in view.stacks for number in stack.frames]
+    numbers += [line.frame for view in views for line in view.lines]
+    times = [about.seconds, *(point.seconds for point in stacks.curve)]
+    return (
+        checked.is_moment(about.started)
+        and len(numbers) <= _MOST_FRAMES_DRAWN
+        and all(0 <= number < len(stacks.frames) for number in numbers)
+        and all(abs(time) < 1e6 for time in times)
+    )

@@ -16,4 +16,4 @@ def without_secrets(head: bytes, start: int, harmless: Collection[str]) -> bytes
     words = plain.decode(errors="replace").split(" ")
     kept = [word if word in harmless else secrets.MASK for word in words]
     masked = " ".join(kept).encode()
-    return head[:start] + masked[: len(plain)].ljust(len(plain)) + zero + rest  # it must take the same room
+    return head[:start] + masked[: len(plain)].ljust(len(plain)) + zero + rest  # it must take the same space

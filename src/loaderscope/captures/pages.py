@@ -13,6 +13,8 @@ from memray.reporters.flamegraph import FlameGraphReporter
 
 from loaderscope.captures.captures import Capture
 from loaderscope.captures.naming import title_of
+from loaderscope.model.captures import StackTotal, ViewName
+from loaderscope.model.events import StoredFrame
 
 _POLICY = "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; img-src data: blob:"
 # memray's warning about Python's pools names its own flags. The explanation says the same when it applies.
@@ -45,16 +47,16 @@ class _Record:
 
     tid = -1
 
-    def __init__(self, stack: dict[str, Any], places: list[tuple[str, str, int]]) -> None:
-        self.size = stack["bytes"]
-        self.n_allocations = stack["allocations"]
-        self._places = [places[number] for number in stack["frames"]]
+    def __init__(self, stack: StackTotal, places: list[tuple[str, str, int]]) -> None:
+        self.size = stack.bytes
+        self.n_allocations = stack.allocations
+        self._places = [places[number] for number in stack.frames]
 
     def stack_trace(self) -> list[tuple[str, str, int]]:
         return self._places
 
 
-def standalone(capture: Capture, view: str = "held") -> str:
+def standalone(capture: Capture, view: ViewName = "held") -> str:
     """With the explanation above the graph, so that an empty one does not mislead whoever is sent the file."""
     sentences = filter(None, [capture.partial, *capture.explanation.evidence])
     banner = (
@@ -65,7 +67,7 @@ def standalone(capture: Capture, view: str = "held") -> str:
     return _page(capture, view).replace(container, banner + container, 1)
 
 
-def embedded(capture: Capture, view: str, *, dark: bool = False) -> str:
+def embedded(capture: Capture, view: ViewName, *, dark: bool = False) -> str:
     """For a sandboxed frame. It leaves out memray's plot of RSS, whose library is four fifths of the page."""
     page = _page(capture, view)
     if _PLOTLY.is_file():
@@ -73,20 +75,19 @@ def embedded(capture: Capture, view: str, *, dark: bool = False) -> str:
     return page.replace("</head>", _EMBEDDED.format(theme="dark" if dark else "light") + "</head>", 1)
 
 
-def _page(capture: Capture, view: str) -> str:
-    frames = capture.stacks["frames"]
-    started = capture.about["started"]
-    places = [(frame["function"], frame["file"], frame["line"] or 0) for frame in frames]
-    records: Any = [_Record(stack, places) for stack in capture.stacks[view]["stacks"]]
+def _page(capture: Capture, view: ViewName) -> str:
+    frames = capture.stacks.frames
+    started = capture.about.started
+    places = [(frame.function, frame.file, frame.line or 0) for frame in frames]
+    records: Any = [_Record(stack, places) for stack in capture.stacks.view(view).stacks]
     curve = [
-        MemorySnapshot(round(1000 * (started + point["seconds"])), point["rss"], point["heap"])
-        for point in capture.stacks["curve"]
+        MemorySnapshot(round(1000 * (started + point.seconds)), point.rss, point.heap) for point in capture.stacks.curve
     ]
     # With every file confidential, memray opens none for its source lines.
     reporter = FlameGraphReporter.from_snapshot(
         records, memory_records=curve, native_traces=False, confidential_files="all"
     )
-    _label_with_source(reporter.data, frames)
+    _label_with_source(reporter.data["strings"], reporter.data["nodes"]["name"], frames)
     page = io.StringIO()
     reporter.render(
         page, _metadata(capture), show_memory_leaks=view == "held", merge_threads=True, inverted=False, no_web=True
@@ -94,30 +95,28 @@ def _page(capture: Capture, view: str) -> str:
     return page.getvalue().replace("<head>", "<head>" + _HEAD, 1)
 
 
-def _label_with_source(data: dict[str, Any], frames: list[dict[str, Any]]) -> None:
+def _label_with_source(strings: list[str], names: list[int], frames: list[StoredFrame]) -> None:
     """New strings are added, and none is changed: the others are shared with fields that the page uses as markup."""
-    strings = data["strings"]
-    names = data["nodes"]["name"]
     labels = {}
     for frame in frames:
-        labels[f"{frame['function']} at {frame['file']}:{frame['line'] or 0}"] = len(strings)
-        strings.append(frame["source"] or frame["function"])
+        labels[f"{frame.function} at {frame.file}:{frame.line or 0}"] = len(strings)
+        strings.append(frame.source or frame.function)
     names[:] = [labels.get(strings[name], name) for name in names]
 
 
 def _metadata(capture: Capture) -> Metadata:
-    start = datetime.fromtimestamp(capture.about["started"], timezone.utc)
+    start = datetime.fromtimestamp(capture.about.started, timezone.utc)
     return Metadata(
         start_time=start,
-        end_time=start + timedelta(seconds=capture.about["seconds"]),
-        total_allocations=capture.stacks["allocations"],
-        total_frames=len(capture.stacks["frames"]),
-        peak_memory=capture.stacks["peak"]["bytes"],
+        end_time=start + timedelta(seconds=capture.about.seconds),
+        total_allocations=capture.stacks.allocations,
+        total_frames=len(capture.stacks.frames),
+        peak_memory=capture.stacks.peak.bytes,
         command_line=title_of(capture.process),
         pid=capture.process.pid,
         main_thread_id=0,
-        python_allocator=capture.stacks["allocator"],
-        has_native_traces=capture.about["native"],
-        trace_python_allocators=capture.about["python_allocators"],
+        python_allocator=capture.stacks.allocator,
+        has_native_traces=capture.about.native,
+        trace_python_allocators=capture.about.python_allocators,
         file_format=FileFormat.ALL_ALLOCATIONS,
     )

@@ -181,7 +181,7 @@ def _group(members: list[Stack], *, crashed: bool = False) -> Group:
         notes.append(f"No stack: {first.missing}")
     elif first.role == "worker" and not fetching and _is_idle(first.frames):
         notes.append("Idle: waiting for the trainer to ask for a batch.")
-    return Group(title, notes, [frame for frame in first.frames if frame.user], first.frames)
+    return Group(title=title, notes=notes, own=[frame for frame in first.frames if frame.user], frames=first.frames)
 
 
 def _is_idle(frames: tuple[Frame, ...]) -> bool:
@@ -190,7 +190,8 @@ def _is_idle(frames: tuple[Frame, ...]) -> bool:
 
 def _fetch_note(stack: Stack, crashed: bool) -> str:
     listed = ", ".join(map(str, stack.indices[:8])) + ", …" * (len(stack.indices) > 8)
-    what = f"{'index' if len(stack.indices) == 1 else 'indices'} {listed}" if stack.indices else "a batch"
+    noun = "index" if len(stack.indices) == 1 else "indices"
+    what = f"{noun} {listed}" if stack.indices else "a batch"
     if crashed:
         return f"It was fetching {what}."
     return (

@@ -49,8 +49,9 @@ def command(
         capture = api.take(
             choose,
             seconds,
-            {"native": native, "python_allocators": python_allocators},
-            lambda session: show(*session.progress),
+            native=native,
+            python_allocators=python_allocators,
+            watch=lambda pending: show(*pending.progress),
         )
     flame = api.result(capture, html)
     if json:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import fcntl
 import json
 import os
@@ -10,13 +11,13 @@ import subprocess
 import time
 from pathlib import Path
 
-from loaderscope.captures import layout
 from loaderscope.collector.processes import Tracked
 from loaderscope.linux import memory_maps, open_files, programs
 from loaderscope.linux.counters import Gone, counters_of
 from loaderscope.linux.programs import own_environment
 from loaderscope.model import spool, words
 from loaderscope.model.actions import Allocators
+from loaderscope.model.captures import CaptureSample, SaverSettings
 from loaderscope.model.entries import Program
 
 _MOST_SAMPLES = 200
@@ -32,7 +33,7 @@ class Capturing:
         self.most_bytes = most_bytes
         self.began: float | None = None
         """By the monotonic clock."""
-        self.samples: list[dict[str, float | None]] = []
+        self.samples: list[CaptureSample] = []
         self.vitals: Allocators | None = None
         self.overflowed = False
         self.fetched_before = process.fetched
@@ -80,18 +81,26 @@ class Capturing:
         except Gone:
             return
         self._due = started + max(self._pause, (time.thread_time() - spent) / _MEASURING_SHARE)
-        if self.began is not None and words.known(counters.anonymous):
-            found = self.vitals._asdict() if self.vitals else {}
-            found |= {"anonymous": counters.anonymous, "cache": words.known(counters.cache)}
-            if mappings:
-                found["private"] = sum(min(each.private_dirty, each.anonymous) for each in mappings)
-                found["anonymous"] = sum(each.anonymous for each in mappings)
-            self.samples.append({"seconds": started - self.began} | {key: found.get(key) for key in layout.MEASURES})
+        if self.began is None or not words.known(counters.anonymous):
+            return
+        sample = CaptureSample(
+            seconds=started - self.began, anonymous=counters.anonymous, cache=words.known(counters.cache)
+        )
+        if mappings:
+            sample.private = sum(min(each.private_dirty, each.anonymous) for each in mappings)
+            sample.anonymous = sum(each.anonymous for each in mappings)
+        if self.vitals:
+            sample.malloc_used = self.vitals.malloc_used
+            sample.malloc_free = self.vitals.malloc_free
+            sample.arrow_pool = self.vitals.arrow_pool
+            sample.python_blocks = self.vitals.python_blocks
+        self.samples.append(sample)
 
     def save(self, folder: Path) -> subprocess.Popen[bytes]:
         """In a process of its own, with the job's Python: it has the same memray, and may outlive the collector."""
-        settings = {"folder": str(folder), "descriptors": self._descriptors, "directory": self._directory}
-        command = programs.command(Program.CAPTURE_SAVER, json.dumps(settings), python=self.process.executable)
+        settings = SaverSettings(folder=str(folder), descriptors=self._descriptors, directory=self._directory)
+        described = json.dumps(dataclasses.asdict(settings))
+        command = programs.command(Program.CAPTURE_SAVER, described, python=self.process.executable)
         # With a debuginfod server named, resolving native frames would download from it.
         environment = {name: value for name, value in own_environment().items() if name != "DEBUGINFOD_URLS"}
         return subprocess.Popen(

@@ -6,6 +6,7 @@ import linecache
 import os
 import re
 
+from loaderscope.adapters import pytorch
 from loaderscope.census.inspection import is_own_file, is_user_file
 from loaderscope.model import words
 from loaderscope.model.probes import Frame
@@ -18,14 +19,19 @@ _ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U(00(?:0[0-9a-f]|10)[0
 def frames_in(dump: bytes) -> list[Frame]:
     """The frames of the thread that loads batches, innermost first."""
     threads = [found for block in dump.decode(errors="replace").split("\n\n") if (found := _FRAME.findall(block))]
-    loading = [frames for frames in threads if any("torch/utils/data/" in file for file, _, _ in frames)]
+    loading = [frames for frames in threads if any(_is_loading(file, function) for file, _, function in frames)]
     frames = []
     for file, line, function in (loading or threads or [[]])[-1]:
         if not is_own_file(file):
             frames.append(_frame(_unescaped(function), _unescaped(file), int(line) if line.isdecimal() else None))
-        if function == "_worker_loop":
+        if function == pytorch.WORKER_LOOP:
             break
     return frames
+
+
+def _is_loading(file: str, function: str) -> bool:
+    is_inside = function == pytorch.WORKER_LOOP or pytorch.is_loader_file(file) or pytorch.is_fetcher_file(file)
+    return is_inside and pytorch.is_torch_file(file)
 
 
 def _frame(function: str, file: str, line: int | None) -> Frame:

@@ -11,6 +11,7 @@ import subprocess
 import sys
 from typing import TYPE_CHECKING
 
+from loaderscope.adapters import pytorch
 from loaderscope.census.inspection import is_user_file
 from loaderscope.linux import memory_file, open_files, procfs
 from loaderscope.model import words
@@ -104,11 +105,11 @@ def frames_in(dump: str) -> list[Frame]:
         return []
     # A helper thread, such as the one that pins memory, begins in the threading module.
     main = [stack for stack in stacks if stack and not stack[-1][1].endswith("/threading.py")]
-    loading = [stack for stack in stacks if any(file.endswith("/dataloader.py") for _, file, _ in stack)]
+    loading = [stack for stack in stacks if any(pytorch.is_loader_file(file) for _, file, _ in stack)]
     frames = []
     for function, file, line in (loading or main or stacks or [[]])[-1][:_MOST_FRAMES]:
         frames.append(_frame(function, file, line))
-        if function == "_worker_loop":  # below it lie the frames that the trainer had at the fork
+        if function == pytorch.WORKER_LOOP:  # below it lie the frames that the trainer had at the fork
             break
     return frames
 
@@ -117,5 +118,10 @@ def _frame(function: str, file: str, line: int) -> Frame:
     user = is_user_file(file) and not _STANDARD_LIBRARY.search(file)  # the job may run on another Python than ours
     readable = user and os.path.isabs(file) and os.path.isfile(file)
     source = quotations.source_line(linecache.getlines(file), line) if readable else ""
-    function, file, source = map(words.printable, (function, quotations.mask_urls(file), source))
-    return Frame(function=function, file=file, line=line or None, user=user, source=source)
+    return Frame(
+        function=words.printable(function),
+        file=words.printable(quotations.mask_urls(file)),
+        line=line or None,
+        user=user,
+        source=words.printable(source),
+    )

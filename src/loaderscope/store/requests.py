@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Generic
 
 from loaderscope.model import words
 from loaderscope.model.actions import Reply
 from loaderscope.model.errors import LoaderscopeError
-from loaderscope.model.requests import ReaderRequest, TrialStarted, as_json, from_json
+from loaderscope.model.requests import ReaderRequest, as_json, from_json
 from loaderscope.store import checked, files
 
 if TYPE_CHECKING:
@@ -71,32 +71,17 @@ def _checked(stored: object, wanted: type[Reply]) -> Reply | None:
 
 def post(node: NodeFolder, request: ReaderRequest[Reply], process: ProcessInfo | None = None) -> Ticket[Reply]:
     """Leave a request for a node's collector, which handles it or passes it to the process."""
-    return Ticket(node, _leave(node, as_json(request, process.key if process else None)), request.reply)
-
-
-def _leave(node: NodeFolder, request: dict[str, object]) -> str:
     node.refresh()
     if node.status != "running":
         raise LoaderscopeError(f"The job on {node.host} is no longer running ({node.status}). This needs a live job.")
     file = f"{time.time_ns():x}-{os.urandom(4).hex()}.json"
     try:
-        files.write_object(node.path / REQUESTS / file, request)
+        files.write_object(node.path / REQUESTS / file, as_json(request, process.key if process else None))
     except OSError as error:
         raise LoaderscopeError(
             f"Cannot leave a request in {node.path}: {error.strerror}. Free some space, or ask as the job's owner."
         ) from error
-    return file
-
-
-def send(node: NodeFolder, action: str, process: ProcessInfo | None = None, **arguments: Any) -> str:
-    """The untyped form of `post`."""
-    request = {"action": action, "process": process and process.key, "arguments": arguments}
-    return _leave(node, dict(request)).removesuffix(".json")
-
-
-def ask(node: NodeFolder, action: str, *, timeout: float, **arguments: Any) -> None:
-    """The untyped form of `post(...).wait(timeout)`, for a trial."""
-    Ticket(node, f"{send(node, action, **arguments)}.json", TrialStarted).wait(timeout)
+    return Ticket(node, file, request.reply)
 
 
 _USE_WATCH = "If the job runs with `python -I`, call `loaderscope.watch()` in the script."

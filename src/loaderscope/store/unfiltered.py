@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
-from loaderscope.model.events import CensusEvent, DeathEvent, Event, FindingsEvent, GapEvent
-from loaderscope.store import quotations, shapes
+from loaderscope.model.events import CensusEvent, DeathEvent, Event, FindingsEvent, GapEvent, StoredFrame
+from loaderscope.store import quotations
 
 _SOURCE = re.compile(r"(?<=\): `).*(?=`\.$)")
 _EXCEPTION = re.compile(r"(?<=Error): .*|(?<=Exception): .*", re.DOTALL)
@@ -15,9 +14,7 @@ _EXCEPTION = re.compile(r"(?<=Error): .*|(?<=Exception): .*", re.DOTALL)
 def filter_event(event: Event) -> None:
     match event:
         case DeathEvent():
-            for frame in event.frames:
-                frame.file = quotations.mask_urls(frame.file)
-                frame.source = quotations.mask_line(frame.source)
+            filter_frames(event.frames)
         case CensusEvent():
             for holder in event.holders:
                 holder.path = quotations.mask_keys(holder.path)
@@ -32,12 +29,10 @@ def filter_event(event: Event) -> None:
                 finding.fixes = list(map(quotations.mask_keys, finding.fixes))
 
 
-def filter_frames(frames: list[dict[str, Any]]) -> None:
-    """Those of a capture."""
+def filter_frames(frames: list[StoredFrame]) -> None:
     for frame in frames:
-        frame["file"] = quotations.mask_urls(frame["file"])
-        if shapes.text(frame.get("source")):
-            frame["source"] = quotations.mask_line(frame["source"])
+        frame.file = quotations.mask_urls(frame.file)
+        frame.source = quotations.mask_line(frame.source)
 
 
 def _sentence(text: str) -> str:

@@ -6,7 +6,7 @@ import functools
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import panel as pn
 import panel_material_ui as pmui
@@ -14,9 +14,9 @@ from markupsafe import Markup
 
 from loaderscope.captures import api, captures, naming, stacks, targets, timing
 from loaderscope.captures.captures import Capture, Listed
-from loaderscope.captures.session import Session
+from loaderscope.captures.pending import PendingCapture
+from loaderscope.render import inspection
 from loaderscope.render.markup import notice
-from loaderscope.ui import inspect_views
 from loaderscope.ui.changes import react
 from loaderscope.ui.context import Context
 from loaderscope.ui.elements import Html, choice, offer
@@ -60,17 +60,16 @@ class InspectTab:
         self._process = choice("Process", 250, _ignore)
         self._length = choice("Length", 100, _ignore)
         offer(self._length, _LENGTHS, 5)
-        self._native, self._allocators = (
-            pmui.Checkbox(label=label, size="small", margin=0, sx=_SMALL_LABEL) for label in (_NATIVE, _ALLOCATORS)
-        )
+        self._native = pmui.Checkbox(label=_NATIVE, size="small", margin=0, sx=_SMALL_LABEL)
+        self._allocators = pmui.Checkbox(label=_ALLOCATORS, size="small", margin=0, sx=_SMALL_LABEL)
         self._buttons = [
             self._button("Capture memory", self._capture, "contained"),
             self._button("Stacks", self._stacks, "outlined"),
             self._button("Where the time goes", self._timing, "outlined"),
         ]
-        self._status, self._answer, self._history = (
-            Html(on_action=self._act, stylesheets=[inspect_views.STYLE]) for _ in range(3)
-        )
+        self._status = Html(on_action=self._act, stylesheets=[inspection.STYLE])
+        self._answer = Html(on_action=self._act, stylesheets=[inspection.STYLE])
+        self._history = Html(on_action=self._act, stylesheets=[inspection.STYLE])
         self._shown = CaptureView(context, self._failed)
         wrapping = {"sizing_mode": "stretch_width", "styles": {"flex-wrap": "wrap", "gap": "8px"}}
         self._controls = pn.Column(
@@ -84,7 +83,7 @@ class InspectTab:
             styles={"gap": "8px"},
         )
 
-    def _button(self, label: str, act: Callable[[], None], variant: str) -> Any:
+    def _button(self, label: str, act: Callable[[], None], variant: str) -> pmui.Button:
         def clicked() -> None:
             if not self._busy:
                 self._problem = None
@@ -103,7 +102,7 @@ class InspectTab:
             if is_first and self._listed:
                 self._open(self._listed[0])
             if is_first and (crashed := stacks.deaths(self._context.run)):
-                self._answer.show(inspect_views.stack_groups(stacks.Stacks((), crashed)))
+                self._answer.show(inspection.stack_groups(stacks.Stacks((), crashed)))
         self._offer_processes()
         self._refresh()
 
@@ -132,7 +131,7 @@ class InspectTab:
         self._controls.visible = is_live
         for button in self._buttons:
             button.disabled = self._busy
-        self._history.show(inspect_views.history(self._listed, shown) if self._listed else None)
+        self._history.show(inspection.history(self._listed, shown) if self._listed else None)
         if self._busy:
             return
         if self._problem:
@@ -145,7 +144,7 @@ class InspectTab:
 
     def _begin(self, text: str) -> None:
         self._busy = True
-        self._status.show(inspect_views.progress(text, None))
+        self._status.show(inspection.progress(text, None))
         self._refresh()
 
     def _end(self) -> None:
@@ -168,38 +167,40 @@ class InspectTab:
     def _capture(self) -> None:
         choose = self._chooser()
         seconds = self._length.value
-        options = {"native": self._native.value, "python_allocators": self._allocators.value}
+        native = self._native.value
+        python_allocators = self._allocators.value
         self._cancelled.clear()
         self._answer.show()
         self._begin("Starting the capture")
         shown_at = 0.0
 
-        def watch(session: Session) -> None:
+        def watch(pending: PendingCapture) -> None:
             nonlocal shown_at
             if self._cancelled.is_set() or self._context.closed.is_set():
-                session.cancel()
+                pending.cancel()
             if time.monotonic() > shown_at + _PROGRESS_SECONDS:
                 shown_at = time.monotonic()
-                meter = inspect_views.progress(*session.progress, cancellable=session.is_cancellable)
+                meter = inspection.progress(*pending.progress, cancellable=pending.is_cancellable)
                 self._context.soon(functools.partial(self._show_progress, meter))
+
+        def take() -> Capture:
+            return api.take(choose, seconds, native=native, python_allocators=python_allocators, watch=watch)
 
         def taken(capture: Capture) -> None:
             self._shown.open(lambda: capture, then=self._end)
 
-        self._context.in_background(lambda: api.take(choose, seconds, options, watch), taken, self._failed)
+        self._context.in_background(take, taken, self._failed)
 
     def _show_progress(self, meter: Markup) -> None:
         if self._busy:
             self._status.show(meter)
 
     def _stacks(self) -> None:
-        self._ask("Asking every process", lambda: inspect_views.stack_groups(stacks.stacks(self._context.reopen())))
+        self._ask("Asking every process", lambda: inspection.stack_groups(stacks.stacks(self._context.reopen())))
 
     def _timing(self) -> None:
         choose = self._chooser()
-        self._ask(
-            "Sampling the stack for 3 s", lambda: inspect_views.slow_lines(timing.where_the_time_goes(*choose(), 3))
-        )
+        self._ask("Sampling the stack for 3 s", lambda: inspection.slow_lines(timing.where_the_time_goes(*choose(), 3)))
 
     def _ask(self, text: str, work: Callable[[], Markup]) -> None:
         def done(answer: Markup) -> None:

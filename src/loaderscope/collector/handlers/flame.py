@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import shutil
 import subprocess
 import time
 from pathlib import Path
-from typing import Any
 
 from loaderscope.captures import layout
 from loaderscope.collector.capture import Capturing
@@ -15,7 +15,9 @@ from loaderscope.collector.dispatcher import Dispatcher, Task
 from loaderscope.collector.processes import Tracked
 from loaderscope.model import words
 from loaderscope.model.actions import Failure
+from loaderscope.model.captures import CaptureInfo, CaptureStart, SummaryFailure
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.model.events import CaptureEvent
 from loaderscope.model.probes import CancelCapture, CaptureEnded, ReleaseCaptureFiles, StartCapture
 from loaderscope.model.records import FORMAT
 from loaderscope.model.requests import CaptureReply, TakeCapture
@@ -26,7 +28,6 @@ _LEAST_DISK = 16 * words.MIB
 _STOP_PATIENCE = 10.0
 _EXIT_PATIENCE = 5.0
 _CLOSING_PATIENCE = 3.0
-JsonObject = dict[str, object]
 _Answer = CaptureEnded | Failure | None
 
 
@@ -40,37 +41,32 @@ def handle(dispatcher: Dispatcher, process: Tracked, request: TakeCapture) -> Ta
     if process in dispatcher.job.capture_listeners:
         raise LoaderscopeError(f"{process.name.capitalize()} is already being captured. Wait until that has ended.")
     capturing = Capturing(name, process, seconds, _most_bytes(dispatcher))
-    options = {"native": bool(request.native), "python_allocators": bool(request.python_allocators)}
-    about: dict[str, Any] = {
-        "format": FORMAT,
-        "process": process.key,
-        "asked_seconds": seconds,
-        "samples": [],
-        **options,
-    }
     folder = _make_folder(dispatcher.recorder.folder / layout.CAPTURES, name)
     start = StartCapture(
         name=name,
         seconds=seconds,
         most_bytes=capturing.most_bytes,
         expires=time.monotonic() + layout.START_PATIENCE,
-        **options,
+        native=request.native,
+        python_allocators=request.python_allocators,
     )
     dispatcher.job.capture_listeners[process] = capturing.hear
     try:
         try:
-            answer = yield from _record(dispatcher, capturing, start, folder, about)
+            answer = yield from _record(dispatcher, capturing, start, folder)
         finally:
             del dispatcher.job.capture_listeners[process]
         if capturing.began is None:
             return _not_begun(process, answer, closing=dispatcher.closing)
-        about |= yield from _ending(dispatcher, capturing, answer)
+        about = yield from _ending(dispatcher, capturing, start, answer)
         saver = capturing.save(folder)
     finally:
         capturing.close()
         if capturing.began is None:
             shutil.rmtree(folder, ignore_errors=True)
-    dispatcher.recorder.event("capture", about["started"], seconds=about["seconds"], process=process.key, capture=name)
+    dispatcher.recorder.event(
+        CaptureEvent(time=about.started, seconds=about.seconds, process=process.key, capture=name)
+    )
     yield from _finish(dispatcher, saver, folder, about)
     return CaptureReply(saved=True)
 
@@ -113,19 +109,19 @@ def _unwritable(folder: Path, why: str | None) -> LoaderscopeError:
     return LoaderscopeError(f"Cannot save the capture in {folder}: {why}. Free some space, and capture again.")
 
 
-def _record(
-    dispatcher: Dispatcher, capturing: Capturing, request: StartCapture, folder: Path, about: JsonObject
-) -> Task[_Answer]:
+def _record(dispatcher: Dispatcher, capturing: Capturing, request: StartCapture, folder: Path) -> Task[_Answer]:
     pid = capturing.process.pid
     asking = dispatcher.ask(capturing.process, request, layout.START_PATIENCE + request.seconds + _STOP_PATIENCE)
+    announced = False
     with contextlib.closing(asking):
         while True:
             capturing.look()
-            if capturing.began is not None and "started" not in about:
-                about["started"] = dispatcher.recorder.epoch + capturing.began
+            if capturing.began is not None and not announced:
+                announced = True
                 dispatcher.spool.ask(pid, ReleaseCaptureFiles(request.name))
                 with contextlib.suppress(OSError):  # the last write reports it
-                    files.write_object(folder / layout.ABOUT_FILE, about)
+                    about = _start_of(dispatcher, capturing, request)
+                    files.write_object(folder / layout.ABOUT_FILE, dataclasses.asdict(about))
             try:
                 next(asking)
             except StopIteration as finished:
@@ -138,6 +134,18 @@ def _record(
                 dispatcher.spool.ask(pid, CancelCapture(request.name))
                 return None
             yield
+
+
+def _start_of(dispatcher: Dispatcher, capturing: Capturing, request: StartCapture) -> CaptureStart:
+    assert capturing.began is not None
+    return CaptureStart(
+        format=FORMAT,
+        process=capturing.process.key,
+        started=dispatcher.recorder.epoch + capturing.began,
+        asked_seconds=request.seconds,
+        native=request.native,
+        python_allocators=request.python_allocators,
+    )
 
 
 def _not_begun(process: Tracked, answer: _Answer, *, closing: bool) -> CaptureReply:
@@ -155,7 +163,7 @@ def _not_begun(process: Tracked, answer: _Answer, *, closing: bool) -> CaptureRe
     )
 
 
-def _ending(dispatcher: Dispatcher, capturing: Capturing, answer: _Answer) -> Task[JsonObject]:
+def _ending(dispatcher: Dispatcher, capturing: Capturing, request: StartCapture, answer: _Answer) -> Task[CaptureInfo]:
     process = capturing.process
     assert capturing.began is not None
     reply = answer if isinstance(answer, CaptureEnded) else None
@@ -178,7 +186,10 @@ def _ending(dispatcher: Dispatcher, capturing: Capturing, answer: _Answer) -> Ta
         else:
             ended = "stopped" if dispatcher.closing or answer else "unanswered"
     ended = "size" if capturing.overflowed else ended
-    return {"seconds": seconds, "ended": ended, "batches": batches, "samples": capturing.samples}
+    start = dataclasses.asdict(_start_of(dispatcher, capturing, request))
+    about = CaptureInfo(**start, seconds=seconds, ended=ended, batches=batches)
+    about.samples = capturing.samples
+    return about
 
 
 def _went_with_trainer(process: Tracked) -> bool:
@@ -187,10 +198,10 @@ def _went_with_trainer(process: Tracked) -> bool:
     return isinstance(trainer, Tracked) and trainer.goodbye == "finished"
 
 
-def _finish(dispatcher: Dispatcher, saver: subprocess.Popen[bytes], folder: Path, about: JsonObject) -> Task[None]:
+def _finish(dispatcher: Dispatcher, saver: subprocess.Popen[bytes], folder: Path, about: CaptureInfo) -> Task[None]:
     problem = None
     try:
-        files.write_object(folder / layout.ABOUT_FILE, about)
+        files.write_object(folder / layout.ABOUT_FILE, dataclasses.asdict(about))
     except OSError as error:
         problem = error.strerror
     while saver.poll() is None and not dispatcher.closing:
@@ -200,8 +211,8 @@ def _finish(dispatcher: Dispatcher, saver: subprocess.Popen[bytes], folder: Path
         saver.wait(_CLOSING_PATIENCE)
     if saver.returncode is not None and not (folder / layout.STACKS_FILE).exists():
         try:
-            why = f"memray's reader ended with code {saver.returncode}"
-            files.write_object(folder / layout.STACKS_FILE, {"error": why})
+            failure = SummaryFailure(error=f"memray's reader ended with code {saver.returncode}")
+            files.write_object(folder / layout.STACKS_FILE, dataclasses.asdict(failure))
         except OSError as error:
             problem = error.strerror
     if problem is not None:

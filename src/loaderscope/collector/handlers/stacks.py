@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import os
-from typing import Any
 
 from loaderscope.collector import dumps
 from loaderscope.collector.dispatcher import Dispatcher, Task
 from loaderscope.collector.processes import Tracked
 from loaderscope.linux import open_files, procfs
 from loaderscope.model import spool
-from loaderscope.model.actions import as_json
 from loaderscope.model.probes import Frame, ReadStack, Stack
 from loaderscope.model.requests import NodeStacks, ProcessStack, ReadStacks
 from loaderscope.store import files
@@ -111,8 +109,3 @@ def _by_signal(dispatcher: Dispatcher, process: Tracked) -> Task[list[Frame]]:
 def _still_open(pid: int, path: str) -> bool:
     """A job that closed our descriptor may have a file of its own at that number."""
     return os.path.realpath(path) in open_files.paths(pid).values()
-
-
-def parse_dump(dump: bytes) -> list[dict[str, Any]]:
-    """`dumps.frames_in`, as plain JSON."""
-    return [as_json(frame) for frame in dumps.frames_in(dump)]

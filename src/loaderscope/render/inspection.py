@@ -1,4 +1,4 @@
-"""The "Look inside" tab's text: stacks, slow lines, a capture's verdict and its lines, and the list of captures."""
+"""The "Look inside" tab's text: stacks, slow lines, a capture's explanation and its lines, and the list of captures."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from markupsafe import Markup
 from loaderscope.captures import api, naming, stacks, timing
 from loaderscope.captures.captures import Capture, Listed
 from loaderscope.model import words
+from loaderscope.model.captures import ViewName
 from loaderscope.render.markup import button, join, notice, row, sentence, table, tag, term
 
 STYLE = """
@@ -75,9 +76,9 @@ def slow_lines(found: timing.Timing) -> Markup:
     return _section("Where the time goes", tag("p", found.summary), table(timing.HEADINGS, rows) if rows else None)
 
 
-def verdict(capture: Capture, view: str) -> Markup:
+def explanation(capture: Capture, view: ViewName) -> Markup:
     explained = capture.explanation
-    when = time.strftime("%H:%M:%S", time.localtime(capture.about["started"]))
+    when = time.strftime("%H:%M:%S", time.localtime(capture.about.started))
     evidence = tag("ul", *(tag("li", sentence(each)) for each in explained.evidence)) if explained.evidence else None
     switch = [button(label, f"view:{key}", primary=key == view, hint=hint) for key, (label, hint) in _VIEWS.items()]
     downloads = (
@@ -99,7 +100,7 @@ def verdict(capture: Capture, view: str) -> Markup:
     )
 
 
-def top_lines(capture: Capture, view: str) -> Markup:
+def top_lines(capture: Capture, view: ViewName) -> Markup:
     rows = [
         row([size, join([tag("div", place), tag("code", source) if source else None])])
         for size, place, source in api.rows(capture.lines(view))

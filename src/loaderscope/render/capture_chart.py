@@ -2,35 +2,45 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from bokeh.models import ColumnDataSource
 from bokeh.models.annotations.legends import Legend, LegendItem
 from bokeh.plotting import figure
 
 from loaderscope.captures.captures import Capture
+from loaderscope.captures.explanation import growth_measure
+from loaderscope.model.captures import Measure
 from loaderscope.model.words import MIB
 from loaderscope.render import palette
 
+
+class _Series(NamedTuple):
+    key: Measure | Literal["growth", "held"]
+    label: str
+    colour: str
+    dash: str
+
+
 _SERIES = (
-    ("growth", "Measured growth", palette.BLUE, "solid"),
-    ("held", "Held, by memray", palette.ORANGE, "solid"),
-    ("malloc_used", "malloc, in use", palette.GREEN, "dashed"),
-    ("malloc_free", "malloc, free", palette.PINK, "dashed"),
-    ("arrow_pool", "Arrow's pool", palette.VIOLET, "dashed"),
+    _Series("growth", "Measured growth", palette.BLUE, "solid"),
+    _Series("held", "Held, by memray", palette.ORANGE, "solid"),
+    _Series("malloc_used", "malloc, in use", palette.GREEN, "dashed"),
+    _Series("malloc_free", "malloc, free", palette.PINK, "dashed"),
+    _Series("arrow_pool", "Arrow's pool", palette.VIOLET, "dashed"),
 )
 _GRID = "rgba(138, 145, 156, 0.2)"
 
 
 def unmeasured(capture: Capture) -> str:
-    def has(measure: str) -> bool:
-        return any(sample[measure] is not None for sample in capture.about["samples"])
-
-    reasons = {
-        "malloc_used": "malloc's figures are missing: they need glibc 2.33 or newer, and no other allocator.",
-        "arrow_pool": "Arrow is not loaded in this process." if has("python_blocks") else "Arrow's pool was not read.",
-    }
-    return " ".join(reason for measure, reason in reasons.items() if not has(measure))
+    series = capture.about.series
+    reasons = []
+    if not series("malloc_used"):
+        reasons.append("malloc's figures are missing: they need glibc 2.33 or newer, and no other allocator.")
+    if not series("arrow_pool"):
+        was_asked = bool(series("python_blocks"))
+        reasons.append("Arrow is not loaded in this process." if was_asked else "Arrow's pool was not read.")
+    return " ".join(reasons)
 
 
 class Chart:
@@ -55,16 +65,17 @@ class Chart:
         plot.yaxis.axis_label = "MiB since the start"
 
     def show(self, capture: Capture) -> None:
-        growth = "private" if capture.process.role == "worker" else "anonymous"
+        growth = growth_measure(is_worker=capture.process.role == "worker")
         for key, (source, item) in self._items.items():
+            points: list[tuple[float, float]]
             if key == "held":
-                points = [(point["seconds"], point["heap"]) for point in capture.stacks["curve"]]
+                points = [(point.seconds, point.heap) for point in capture.stacks.curve]
             else:
                 points = _change(capture, growth if key == "growth" else key)
             source.data = {"seconds": [at for at, _ in points], "size": [size / MIB for _, size in points]}
             item.visible = bool(points)
 
 
-def _change(capture: Capture, measure: str) -> list[tuple[float, float]]:
-    known = [(sample["seconds"], sample[measure]) for sample in capture.about["samples"] if sample[measure] is not None]
+def _change(capture: Capture, measure: Measure) -> list[tuple[float, float]]:
+    known = list(capture.about.series(measure).items())
     return [(seconds, size - known[0][1]) for seconds, size in known]
