@@ -53,13 +53,13 @@ def main():
             seconds.append(try_once(page, job.path))
             if given.screenshot and not round_:
                 page.screenshot(path=given.screenshot)
-        states = [folders.read(each) for each in folders.trials_of(job.path)]
+        states = [folders.load(each) for each in folders.trials_of(job.path)]
         batches = job.run.nodes[0].read(records.BATCH)
     show("From the finding to the result", seconds, "s", 1)
-    print(states[0]["variants"][1]["summary"])
+    print(states[0].variants[1].summary)
     # The fork falls into the step of the first batch after the trial has started.
     usual = float(np.nanmedian(batches["step"]))
-    near = [batches["step"][abs(batches["time"] - state["started"] - 0.5) < 1] for state in states]
+    near = [batches["step"][abs(batches["time"] - state.started - 0.5) < 1] for state in states]
     pauses = ", ".join(words.duration(float(np.nanmax(steps)) - usual) for steps in near)
     print(f"The job's longest extra pause around each snapshot: {pauses}; its usual step is {words.duration(usual)}")
 

@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 import loaderscope
 from loaderscope import LoaderscopeError
+from loaderscope.api.trial_result import result_of
 from loaderscope.captures import captures, pages
 from loaderscope.cli.app import app
 from loaderscope.diagnosis.report import report
@@ -22,7 +23,6 @@ from loaderscope.render.html_report import html_report
 from loaderscope.store import files
 from loaderscope.store.reader import RunFolder
 from loaderscope.trials import folder as trials
-from loaderscope.trials.client.result import result_of
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/format-1"
 NODE = "nodes/node"
@@ -51,7 +51,7 @@ def read_everything(path, plots=False):
             continue
         shown["flamegraph"] = pages.standalone(capture) if plots else str(capture.lines("held"))
     for trial in trials.trials_of(path):
-        if (state := trials.read(trial)) is not None:
+        if (state := trials.load(trial)) is not None:
             shown["notebook"] += result_of(trial, state)._repr_html_()
     if plots:
         shown["report"] = html_report(folder)
@@ -68,7 +68,7 @@ def test_a_format_1_run_opens_whole():
     (listed,) = captures.listed(folder)
     assert captures.Capture(listed.node, listed.name).lines("held")[0].line == 15
     (trial,) = trials.trials_of(FORMAT_1)
-    variants = result_of(trial, trials.read(trial)).variants
+    variants = result_of(trial, trials.load(trial)).variants
     assert [(variant.fixes, variant.status) for variant in variants] == [([], "ok"), (["recycle-workers"], "ok")]
     assert len(loaderscope.open_run(variants[1].run).batches) > 0
     assert "dataset.decoded" in read_everything(FORMAT_1, plots=True)["report"]

@@ -126,7 +126,7 @@ def test_a_trials_texts_are_whole_only_for_its_user(tmp_path, monkeypatch):
     (folder / "trial.json").write_text(json.dumps(dataclasses.asdict(state)))
 
     gist = trials.load(folder)
-    assert gist == remarks.storable(state) and "hunter2" not in json.dumps(trials.read(folder))
+    assert gist == remarks.storable(state) and "hunter2" not in json.dumps(dataclasses.asdict(gist))
     assert gist.variants[1].error.splitlines()[1:3] == [place, "KeyError"]
     remarks.keep(folder, remarks.whole(state))
     assert trials.load(folder) == state

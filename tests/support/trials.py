@@ -51,7 +51,7 @@ class RunningTrial:
 
     @property
     def state(self):
-        return folders.read(self.folder)
+        return folders.load(self.folder)
 
     def wait_until_gone(self):
         def left():

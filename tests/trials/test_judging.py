@@ -8,7 +8,7 @@ from loaderscope.model.trial_plan import Plan
 from loaderscope.model.trial_state import VariantState
 from loaderscope.model.trial_wire import Batch, Order, PreparedLoader
 from loaderscope.model.words import MIB
-from loaderscope.trials.client import result
+from loaderscope.render.trial import offered_code
 from loaderscope.trials.judging import projection, verdicts, verification
 from loaderscope.trials.judging.measured import MemorySample, PassResult
 from loaderscope.trials.plan import baseline_order
@@ -172,7 +172,7 @@ def test_what_may_change_the_data_is_never_best_nor_offered():
         variants.append(VariantState(fixes=fixes, status="ok", verdict="better", snippet=workers and "code", **figures))
     verdicts.mark_best(variants, 100)
     assert [each.best for each in variants] == [True, False, False]
-    assert not any(result.offered_code(vars(each)) for each in variants)
+    assert not any(offered_code(each) for each in variants)
 
 
 def test_a_streams_first_batches_do_not_vouch_for_more_workers():

@@ -87,7 +87,7 @@ def test_ten_trials_leave_the_job_as_it_would_have_been(tmp_path):
         for fix in ["pack-lists", "reopen-files", "recycle-workers=3", "trim-heap", "drop-cache"] * 2:
             trial = tried(job.path, "--fix", fix, *QUICK)
             assert (trial["format"], trial["route"]) == (1, "snapshot")
-            assert [(each["status"], each["data"]) for each in trial["variants"]] == [("ok", "identical")] * 2, trial
+            assert [(each.status, each.data) for each in trial["variants"]] == [("ok", "identical")] * 2, trial
         assert trial["variants"][1]["snippet"].endswith('train_loader = loaderscope.fix(train_loader, "drop-cache")')
         assert not [run for run in set(home.listed_runs()) - set(listed) if run.resolve().is_relative_to(tmp_path)]
         assert '"dataset": "Fragile"' in cli("report", trial["variants"][1]["run"], "--json").stdout
@@ -119,7 +119,7 @@ def test_no_process_outlives_a_kill(plain, victim):
         getattr(trial, victim).kill()
         trial.requester.wait(300)
         trial.wait_until_gone()
-        assert trial.state["status"] == ("cancelled" if victim in ("requester", "guard") else "failed")
+        assert trial.state.status == ("cancelled" if victim in ("requester", "guard") else "failed")
 
 
 def test_a_trial_gives_way_and_can_be_cancelled_with_all_that_it_started(plain):
@@ -138,15 +138,15 @@ def test_a_trial_gives_way_and_can_be_cancelled_with_all_that_it_started(plain):
         trial.requester.send_signal(signal.SIGINT)
         assert trial.requester.wait(300) != 0
         trial.wait_until_gone()
-        assert [each["status"] for each in trial.state["variants"]] == ["cancelled"] * 2
+        assert [each.status for each in trial.state.variants] == ["cancelled"] * 2
 
 
 def test_each_variant_can_have_a_flamegraph(plain):
     asked = Plan(variants=[["trim-heap"]], batches=100, captures=True)
     folder = requesting.start(routes.for_snapshot(routes.subject_of(plain.run), asked), plain.run)
     state = requesting.follow(folder)
-    runs = [RunFolder(folders.variant_run(folder, variant)) for variant in state["variants"]]
-    assert [len(captures.listed(run)) for run in runs] == [1, 1], state["notes"]
+    runs = [RunFolder(folders.variant_run(folder, variant)) for variant in state.variants]
+    assert [len(captures.listed(run)) for run in runs] == [1, 1], state.notes
 
 
 def test_wrong_choices_name_the_right_ones(plain):
@@ -188,7 +188,7 @@ def test_an_idle_job_with_a_forkserver(tmp_path):
     with Job(tmp_path, source) as job:
         job.wait_for(lambda: job.stdout and job.run.nodes[0].loaders, "the first epoch")
         trial = tried(job.path, "--fix", "start-method=fork", "--batches", "4")
-        assert [(each["status"], each["data"]) for each in trial["variants"]] == [("ok", "identical")] * 2, trial
+        assert [(each.status, each.data) for each in trial["variants"]] == [("ok", "identical")] * 2, trial
         assert job.finish() == 0
         assert job.stdout == "8\n8 16.0\n"
 

@@ -46,7 +46,7 @@ def test_convert_lists_to_arrays(tmp_path):
         try_from_finding(page, "Convert lists to arrays")
         expect(page.get_by_text("These workers are forked")).to_be_visible()
         expect(page.get_by_text("Convert lists to arrays: better.")).to_be_visible()
-        expect(page.locator("table.variants")).to_contain_text("identical")
+        expect(page.locator(".variants table")).to_contain_text("identical")
         expect(page.locator("pre.paste")).to_contain_text('loaderscope.fix(loader, "pack-lists")')
         before, after = (list(line) for line in plotted(page, "trial total", "bytes"))
         assert max(after) < max(before)
@@ -68,7 +68,7 @@ def test_reopen_files_live_and_then_by_replay(tmp_path):
         try_from_finding(page, "Reopen files per worker")
         expect(page.get_by_text("no longer share their position in records.bin")).to_be_visible()
         expect(page.locator("pre.paste")).to_contain_text('loaderscope.fix(loader, "reopen-files")')
-        wait_for(lambda: folders.read(folders.trials_of(job.path)[0])["status"] == "finished", "the trial's end")
+        wait_for(lambda: folders.load(folders.trials_of(job.path)[0]).status == "finished", "the trial's end")
         expect(button(page, "Cancel")).to_have_count(0)
 
         job.launcher.terminate()
@@ -107,4 +107,4 @@ def test_consent_is_asked_once_and_a_toggle_allows_the_network(tmp_path):
         button(page, "Allow network").click()
         expect(button(page, "Cancel")).to_have_count(0)
         button(page, "Try").click()
-        expect(page.locator("table.variants")).to_contain_text("identical")
+        expect(page.locator(".variants table")).to_contain_text("identical")

@@ -8,16 +8,17 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from loaderscope.api.trial_result import Trial, result_of
 from loaderscope.fixes.loaders import inner_loader
 from loaderscope.hook import snapshots
 from loaderscope.model import marks, words
 from loaderscope.model.errors import LoaderscopeError, UsageError
 from loaderscope.model.trial_plan import Plan
+from loaderscope.model.trial_state import TrialState
 from loaderscope.store import spool
 from loaderscope.store.reader import RunFolder
 from loaderscope.trials import protection
-from loaderscope.trials.client import consent, requesting, result, routes
-from loaderscope.trials.folder import State
+from loaderscope.trials.client import consent, requesting, routes
 from loaderscope.trials.plan import parse_variants
 
 
@@ -31,7 +32,7 @@ def trial(
     scratch: str | os.PathLike[str] | None = None,
     network: bool = False,
     yes: bool = False,
-) -> result.Trial:
+) -> Trial:
     """Run the loader as it is and with each of `fixes`, in forks, and compare memory, speed and batches.
 
     Neither the loader nor its dataset is changed.
@@ -65,17 +66,17 @@ def trial(
         plan = routes.for_own_process(run, node.name, type(inner_loader(loader).dataset).__name__, plan)
     plan.agreed = list(protection.OPEN_PARTS) if yes else consent.given(run)
     folder, state = _run(loader, plan, run)
-    if routes.needs_consent(state):
-        _ask(protection.warning(state["open"]))
-        plan.agreed = state["open"]
+    if parts := routes.awaiting_consent(state):
+        _ask(protection.warning(parts))
+        plan.agreed = parts
         folder, state = _run(loader, plan, run)
-    consent.remember(run, state["open"] or ())
-    if state["status"] != "finished":
-        raise LoaderscopeError(state["error"] or "The trial was cancelled.")
-    return result.result_of(folder, state)
+    consent.remember(run, state.open or ())
+    if state.status != "finished":
+        raise LoaderscopeError(state.error or "The trial was cancelled.")
+    return result_of(folder, state)
 
 
-def _run(loader: object, plan: Plan, run: RunFolder | None) -> tuple[Path, State]:
+def _run(loader: object, plan: Plan, run: RunFolder | None) -> tuple[Path, TrialState]:
     folder = requesting.start(plan, run, lambda work: snapshots.take(loader, work)())
     return folder, requesting.follow(folder)
 

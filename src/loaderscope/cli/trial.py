@@ -18,17 +18,16 @@ from loaderscope.model.errors import LoaderscopeError, UsageError
 from loaderscope.store.home import newest_attempt
 
 if TYPE_CHECKING:
+    from loaderscope.api.trial_result import Trial
     from loaderscope.model.trial_plan import Plan
+    from loaderscope.model.trial_state import TrialState
     from loaderscope.store.reader import RunFolder
-    from loaderscope.trials.client.result import Trial
     from loaderscope.trials.client.routes import Subject
-    from loaderscope.trials.folder import State
 
 _FIX_HELP = (
     "One variant. Default: what the diagnosis recommends. "
     f"The fixes are {', '.join(sorted(entry.usage for entry in CATALOGUE.values()))}."
 )
-_STYLES = {"better": "bold green", "worse": "bold red"}
 
 
 def command(
@@ -57,9 +56,10 @@ def command(
     as_json: output.JsonOption = False,
 ) -> None:
     """Try fixes on your own loader in a sandbox, and compare memory, speed and batches."""
+    from loaderscope.api import trial_result
     from loaderscope.model.trial_plan import Plan
     from loaderscope.store.reader import RunFolder
-    from loaderscope.trials.client import result, routes
+    from loaderscope.trials.client import routes
     from loaderscope.trials.plan import parse_variants
 
     asked = Plan(
@@ -83,14 +83,14 @@ def command(
         folder, state = _run(_agreed(routes.for_command(resolve_command(given), asked), yes=yes), None)
     else:
         folder, state = _try_on(routes.subject_of(RunFolder(*map(newest_attempt, given)), loader, rank), asked, yes)
-    if state["status"] != "finished":
-        problem, *details = (state["error"] or "The trial was cancelled.").splitlines()
+    if state.status != "finished":
+        problem, *details = (state.error or "The trial was cancelled.").splitlines()
         for line in details if len(details) > 1 else ():
             print(words.printable(line), file=sys.stderr)
         raise LoaderscopeError(problem)
-    trial = result.result_of(folder, state)
+    trial = trial_result.result_of(folder, state)
     if as_json:
-        output.as_json(result.as_json(trial))
+        output.as_json(trial_result.as_json(trial))
     else:
         _show(trial)
 
@@ -103,7 +103,7 @@ def _ends_in_a_fix(given: list[str]) -> bool:
     return runs in ([False], [True, False]) and given[-1].partition("=")[0] in CATALOGUE
 
 
-def _try_on(subject: Subject, asked: Plan, yes: bool) -> tuple[Path, State]:
+def _try_on(subject: Subject, asked: Plan, yes: bool) -> tuple[Path, TrialState]:
     """On a snapshot where that works, and otherwise on a replay."""
     from loaderscope.trials import protection
     from loaderscope.trials.client import consent, routes
@@ -113,14 +113,14 @@ def _try_on(subject: Subject, asked: Plan, yes: bool) -> tuple[Path, State]:
         say(f'taking a snapshot of loader {subject.number} in the live job "{subject.run.name}".')
         plan = routes.for_snapshot(subject, asked)
         folder, state = _run(plan, subject.run)
-        if routes.needs_consent(state):
-            say(protection.warning(state["open"]))
+        if parts := routes.awaiting_consent(state):
+            say(protection.warning(parts))
             _confirm("This trial needs your consent. Add --yes to agree.", yes=yes)
-            consent.remember(subject.run, state["open"])
-            folder, state = _run(dataclasses.replace(plan, agreed=state["open"]), subject.run)
+            consent.remember(subject.run, parts)
+            folder, state = _run(dataclasses.replace(plan, agreed=parts), subject.run)
         why = routes.why_replay_instead(state)
         can_replay = (yes or sys.stdin.isatty()) and routes.why_no_replay(subject) is None
-        if why is None or (state["status"] == "finished" and not can_replay):
+        if why is None or (state.status == "finished" and not can_replay):
             return folder, state
         subject.run.refresh()
     plan = routes.for_replay(subject, asked, why)
@@ -153,37 +153,26 @@ def _confirm(unattended: str, *, yes: bool) -> None:
         raise LoaderscopeError("Nothing was run.")
 
 
-def _run(plan: Plan, run: RunFolder | None) -> tuple[Path, State]:
+def _run(plan: Plan, run: RunFolder | None) -> tuple[Path, TrialState]:
     from loaderscope.trials.client import requesting
 
     stages = [""]
 
-    def show(state: State) -> None:
-        if state["stage"] != stages[-1]:
-            stages.append(state["stage"])
-            say(f"{state['stage'][:1].lower()}{state['stage'][1:]}…")
+    def show(state: TrialState) -> None:
+        if state.stage != stages[-1]:
+            stages.append(state.stage)
+            say(f"{state.stage[:1].lower()}{state.stage[1:]}…")
 
     folder = requesting.start(plan, run)
     return folder, requesting.follow(folder, show)
 
 
 def _show(trial: Trial) -> None:
-    from loaderscope.trials.client import result
+    from loaderscope.render.trial import as_text, lay_out
 
-    variants = [vars(variant) for variant in trial.variants]
-    output.table(list(result.HEADINGS), map(result.cells, variants))
-    for variant in variants:
-        if said := result.remarks(variant):
-            output.line()
-            heading = ": ".join(filter(None, [result.label(variant), result.verdict_word(variant)]))
-            output.line(heading, _STYLES.get(variant["verdict"], "bold"))
-            for line in "\n".join(said).splitlines():
-                output.line(line, indent=2)
-        if code := result.offered_code(variant):
-            for line in ["", *code.splitlines()]:
-                output.line(f"    {line}".rstrip(), "cyan")
-    output.line()
-    for note in trial.notes:
-        output.line(note, "dim")
+    layout = lay_out(trial.variants, trial.notes)
+    output.table(list(layout.headings), [row.cells for row in layout.rows])
+    for line in as_text(layout):
+        output.line(line.text, line.style, line.indent)
     if recorded := trial.variants[0].run:
         output.line(f"Each variant is a run of its own: loaderscope serve {recorded}", "dim")

@@ -1,119 +1,241 @@
-"""A trial's plots: each variant's memory on the same axes, and a sweep's speed against its memory."""
+"""How a trial is drawn: one layout, as text for a terminal or as HTML for the page and for a notebook."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Literal, NamedTuple
 
-from bokeh.models import ColumnDataSource, HoverTool, Range1d
-from bokeh.models.annotations import Span
-from bokeh.plotting import figure
+from markupsafe import Markup
 
-from loaderscope.render import axes, palette
-from loaderscope.render.picture import Unit
-from loaderscope.trials.folder import State
+from loaderscope.fixes.registry import CATALOGUE
+from loaderscope.model import words
+from loaderscope.model.trial_result import Variant
+from loaderscope.model.trial_state import TrialState, VariantState
+from loaderscope.render import palette
+from loaderscope.render.finding import TextLine
+from loaderscope.render.markup import button, join, row, sentence, table, tag, term
+from loaderscope.trials import protection
 from loaderscope.trials.judging import verdicts
 
-_HEIGHT = 190
-TOTAL = 1
-PER_WORKER = 2
-"""Places in a point of a variant's series."""
+AnyVariant = Variant | VariantState
+Tone = Literal["good", "warning", "critical", ""]
+
+HEADINGS = {
+    "Variant": "The fixes that were applied together.",
+    "Verdict": "Against the unchanged loader. A difference within the noise is no change.",
+    "Data": "Whether the batches are the same, by a checksum of each.",
+    "Total": "The peak of what the loader's processes need, the trainer included.",
+    "Per worker": "The peak private memory of the largest worker.",
+    "Full epoch": "The total, projected to the end of an epoch.",
+    "Batches/s": "Batches a second, from the first batch on.",
+    "First batch": "How long the first batch took.",
+}
+_ROUTES = {
+    "snapshot": "a snapshot of the live process",
+    "replay": "a replay of the command",
+    "factory": "the factory's loader",
+}
+_CACHED = {"Cached": "How much of its open files was in the page cache."}
+_TEXT_STYLES = {"good": "bold green", "critical": "bold red"}
+_OPEN_HINT = "This variant's own findings, plots and flamegraph."
+_NOTEBOOK_STYLE = Markup("""
+.loaderscope-trial :is(th, td) { text-align: left !important; }
+.loaderscope-trial pre { background: rgba(138, 145, 156, 0.14) !important; padding: 8px 12px !important; }
+.loaderscope-trial .small { opacity: 0.7; }
+""")
+
+
+class VariantRow(NamedTuple):
+    label: str
+    verdict: str
+    tone: Tone
+    figures: list[str]
+    """Under the remaining headings."""
+    has_run: bool
+
+    @property
+    def cells(self) -> list[str]:
+        return [self.label, self.verdict, *self.figures]
+
+
+class Conclusion(NamedTuple):
+    label: str
+    """Its fixes as they are typed."""
+    title: str
+    """Its fixes as the page names them."""
+    verdict: str
+    tone: Tone
+    remarks: list[str]
+    code: str | None
+
+
+class TrialLayout(NamedTuple):
+    headings: dict[str, str]
+    """Each with its tooltip."""
+    rows: list[VariantRow]
+    conclusions: list[Conclusion]
+    """What to take home comes first."""
+    notes: list[str]
+
+
+def lay_out(variants: Sequence[AnyVariant], notes: Sequence[str]) -> TrialLayout:
+    shows_cache = any(each.cached_bytes is not None for each in variants)
+    ranked = sorted(variants, key=lambda each: (not each.best, not each.recommended))
+    return TrialLayout(
+        headings=HEADINGS | _CACHED if shows_cache else HEADINGS,
+        rows=[_row(each, shows_cache) for each in variants],
+        conclusions=[_conclusion(each) for each in ranked if _remarks(each) and each.status != "running"],
+        notes=list(notes),
+    )
+
+
+def notes_of(state: TrialState) -> list[str]:
+    """The first tells the route, the protection and the pace."""
+    said = [f"Run on {_ROUTES[state.route]}."]
+    if state.protection in protection.MEANINGS:
+        said.append(f"Protection: {state.protection}; {protection.MEANINGS[state.protection]}.")
+    if state.open:
+        said.append(protection.warning(state.open))
+    if state.network:
+        said.append("The network was allowed.")
+    if state.pause_seconds:
+        said.append(f"The loop took {words.duration(state.pause_seconds)} over each batch.")
+    else:
+        said.append("The loop read as fast as it could.")
+    return [" ".join(said), *state.notes]
+
+
+def label(variant: AnyVariant) -> str:
+    return ", ".join(variant.fixes) or "unchanged"
+
+
+def verdict_word(variant: AnyVariant) -> str:
+    if variant.status != "ok":
+        return variant.status.replace("-", " ")
+    word = str(variant.verdict).replace("-", " ") if variant.fixes else ""
+    return ", ".join(filter(None, [word, "best" * variant.best]))
 
 
 def colour_of(index: int) -> str:
-    return palette.GREY if index == 0 else palette.WORKERS[(index - 1) % len(palette.WORKERS)]
+    return palette.of_worker(index - 1) if index else palette.GREY
 
 
-def _figure(name: str, x_label: str, x: Range1d, y: Range1d, y_unit: Unit) -> Any:
-    plot: Any = figure(
-        name=name,
-        x_range=x,
-        y_range=y,
-        x_axis_label=x_label,
-        tools=[],
-        toolbar_location=None,
-        height=_HEIGHT,
-        sizing_mode="stretch_width",
-        min_border_left=64,
-        min_border_right=20,
-        background_fill_alpha=0,
-        border_fill_alpha=0,
-        outline_line_color=None,
+def _tone(variant: AnyVariant) -> Tone:
+    if variant.recommended or variant.best:
+        return "good"
+    if variant.verdict == "worse" or variant.status in ("failed", "timeout", "over-memory"):
+        return "critical"
+    return "warning" if variant.verdict == "better" else ""
+
+
+def _row(variant: AnyVariant, shows_cache: bool) -> VariantRow:
+    figures = _figures(variant)
+    if shows_cache:
+        figures.append(words.size(variant.cached_bytes) if variant.batches else "")
+    return VariantRow(
+        label=label(variant),
+        verdict=verdict_word(variant),
+        tone=_tone(variant),
+        figures=figures,
+        has_run=variant.run is not None,
     )
-    for axis in plot.axis:
-        axis.update(axis_line_alpha=0, major_tick_line_alpha=0, minor_tick_line_alpha=0)
-    plot.xaxis[0].update(axis_label_text_font_style="normal", axis_label_text_font_size="12px", axis_label_standoff=0)
-    plot.yaxis[0].update(ticker=axes.ticker(y_unit), formatter=axes.ticks(y_unit))
-    plot.xaxis[0].ticker.desired_num_ticks = 4
-    plot.xgrid.visible = False
-    plot.ygrid[0].update(grid_line_color=palette.GREY, grid_line_alpha=0.25)
-    return plot
 
 
-class Curves:
-    """Against batches and not time, so that variants of different speeds line up."""
-
-    def __init__(self, name: str, place: int) -> None:
-        self._place = place
-        self._x = Range1d(start=0, end=1)
-        self._y = Range1d(start=0, end=1)
-        self._source = ColumnDataSource({"batches": [], "bytes": [], "colour": [], "label": []}, name=f"{name} data")
-        self.figure = _figure(name, "batches", self._x, self._y, "bytes")
-        lines = self.figure.multi_line("batches", "bytes", color="colour", line_width=2.5, source=self._source)
-        tips = [("variant", "@label"), ("memory", "$snap_y{custom}")]
-        self.figure.add_tools(HoverTool(renderers=[lines], tooltips=tips, formatters={"$snap_y": axes.hover("bytes")}))
-
-    def show(self, variants: Sequence[State]) -> None:
-        data: dict[str, Any] = {
-            "batches": [[point[0] for point in each["series"]] for each in variants],
-            "bytes": [[point[self._place] for point in each["series"]] for each in variants],
-            "colour": [colour_of(index) for index in range(len(variants))],
-            "label": [", ".join(each["fixes"]) or "unchanged" for each in variants],
-        }
-        if data != dict(self._source.data):
-            self._source.data = data
-            last, most = (max((value for line in data[name] for value in line), default=1) for name in list(data)[:2])
-            self._x.update(end=max(last, 10))
-            self._y.start, self._y.end = axes.extent("bytes", 0, most)
+def _figures(variant: AnyVariant) -> list[str]:
+    if variant.peak_total_bytes is None:
+        return [""] * (len(HEADINGS) - 2)
+    span = dict.fromkeys(map(words.size, variant.epoch_total_bytes or ()))
+    return [
+        (variant.data or "") if variant.fixes else "",
+        words.size(variant.peak_total_bytes),
+        words.size(variant.worker_private_bytes) if variant.worker_private_bytes else "–",
+        " to ".join(span) or words.size(None),
+        verdicts.rate(variant.batches_per_second),
+        words.duration(variant.first_batch_seconds),
+    ]
 
 
-class Sweep:
-    def __init__(self) -> None:
-        self._x = Range1d(start=0, end=1)
-        self._y = Range1d(start=0, end=1)
-        columns = ("bytes", "rate", "colour", "label", "marker", "size")
-        self._source = ColumnDataSource({name: [] for name in columns}, name="sweep data")
-        self.figure = plot = _figure("sweep", "total", self._x, self._y, "rate")
-        plot.xaxis[0].update(ticker=axes.ticker("bytes"), formatter=axes.ticks("bytes"))
-        dots = plot.scatter("bytes", "rate", color="colour", marker="marker", size="size", source=self._source)
-        styled = {"text_color": palette.GREY, "text_font_size": "12px", "text_align": "center", "y_offset": 26}
-        plot.text("bytes", "rate", "label", source=self._source, **styled)
-        self._limit = Span(dimension="height", line_color=palette.DEATH, line_dash="dashed", location=0)
-        plot.add_layout(self._limit)
-        tips = [("workers", "@label"), ("total", "@bytes{custom}"), ("batches/s", "@rate{0.0}")]
-        plot.add_tools(HoverTool(renderers=[dots], tooltips=tips, formatters={"@bytes": axes.hover("bytes")}))
+def _conclusion(variant: AnyVariant) -> Conclusion:
+    return Conclusion(
+        label=label(variant),
+        title=" + ".join(map(_title, variant.fixes)) or "The unchanged loader",
+        verdict=verdict_word(variant),
+        tone=_tone(variant),
+        remarks=_remarks(variant),
+        code=offered_code(variant),
+    )
 
-    def show(self, variants: Sequence[State], limit: float | None) -> None:
-        swept = verdicts.sweep_of(variants)
-        points = [
-            (index, each)
-            for index, each in enumerate(variants)
-            if each in swept and each["status"] == "ok" and each["batches_per_second"] and each["peak_total_bytes"]
-        ]
-        data: dict[str, Any] = {
-            "bytes": [each["peak_total_bytes"] for _, each in points],
-            "rate": [each["batches_per_second"] for _, each in points],
-            "colour": [colour_of(index) for index, _ in points],
-            "label": [f"{each['workers']}" + " (best)" * each["best"] for _, each in points],
-            "marker": ["star" if each["best"] else "circle" for _, each in points],
-            "size": [20 if each["best"] else 11 for _, each in points],
-        }
-        if data != dict(self._source.data):
-            self._source.data = data
-            least = min(data["bytes"], default=0)
-            most = max(data["bytes"], default=1)
-            most = max(most, limit) if limit and limit < 1.5 * most else most
-            margin = max((most - least) / 8, most / 50)
-            self._x.update(start=least - margin, end=most + margin)
-            self._y.start, self._y.end = axes.extent("rate", 0, 1.1 * max(data["rate"], default=1))
-            self._limit.update(location=limit or 0, visible=bool(limit))
+
+def _title(fix: str) -> str:
+    entry = CATALOGUE.get(fix.partition("=")[0])
+    return entry.title if entry and not entry.required else fix
+
+
+def _remarks(variant: AnyVariant) -> list[str]:
+    advice = None
+    if variant.verdict == "better" and variant.data not in verdicts.TRUSTED_DATA:
+        advice = "It is not recommended, since its batches could not be verified."
+    return list(filter(None, [variant.error, variant.summary, advice, *variant.notes]))
+
+
+def offered_code(variant: AnyVariant) -> str | None:
+    """Not for a fix that did harm or nothing, nor for one that may change the data."""
+    is_gain = variant.verdict == "better" or variant.best
+    return variant.snippet if is_gain and variant.data in verdicts.TRUSTED_DATA else None
+
+
+def as_text(layout: TrialLayout) -> list[TextLine]:
+    """What stands below the table, which a terminal fits to its own width."""
+    lines = []
+    for each in layout.conclusions:
+        heading = ": ".join(filter(None, [each.label, each.verdict]))
+        lines += [TextLine(""), TextLine(heading, style=_TEXT_STYLES.get(each.tone, "bold"))]
+        lines += [TextLine(line, indent=2) for line in "\n".join(each.remarks).splitlines()]
+        if each.code:  # never wrapped, so that it can be pasted
+            lines += [TextLine(f"    {line}".rstrip(), style="cyan") for line in ["", *each.code.splitlines()]]
+    return [*lines, TextLine(""), *(TextLine(note, style="dim") for note in layout.notes)]
+
+
+def as_plain_text(layout: TrialLayout) -> str:
+    rows = [list(layout.headings), *(each.cells for each in layout.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows]
+    lines += [" " * line.indent + line.text for line in as_text(layout)]
+    return "\n".join(map(words.printable, lines))
+
+
+def as_table(layout: TrialLayout, *, with_buttons: bool) -> Markup:
+    """A variant's button has the action `open N`."""
+    rows = []
+    for index, each in enumerate(layout.rows):
+        dot = tag("span", class_="dot", style=f"--colour: {colour_of(index)}")
+        badge = tag("span", each.verdict, class_=f"badge {each.tone}") if each.verdict else None
+        opener = button("Open", f"open {index}", hint=_OPEN_HINT) if with_buttons and each.has_run else None
+        rows.append(row([join([dot, each.label.replace(", ", ",\n")]), badge, *each.figures, opener]))
+    headings = [term(*each) for each in layout.headings.items()]
+    return tag("div", table([*headings, ""], rows), class_="variants")
+
+
+def as_cards(layout: TrialLayout) -> Markup:
+    notes = tag("p", sentence(" ".join(layout.notes)), class_="muted small")
+    return tag("div", *map(_card, layout.conclusions), notes, class_="spaced")
+
+
+def as_notebook_html(layout: TrialLayout) -> Markup:
+    """The classes keep MathJax from reading a name with dollar signs as a formula."""
+    parts = [tag("style", _NOTEBOOK_STYLE), as_table(layout, with_buttons=False), as_cards(layout)]
+    return tag("div", *parts, class_="loaderscope-trial tex2jax_ignore mathjax_ignore")
+
+
+def _card(conclusion: Conclusion) -> Markup:
+    first, *more = conclusion.remarks
+    is_traceback = "\n" in first
+    heading = tag("strong", ": ".join(filter(None, [conclusion.title, conclusion.verdict])), ".")
+    return tag(
+        "div",
+        tag("p", heading, " ", None if is_traceback else sentence(first)),
+        tag("pre", first) if is_traceback else None,
+        tag("ul", *(tag("li", sentence(line)) for line in more), class_="muted") if more else None,
+        conclusion.code and tag("pre", conclusion.code, class_="paste", title="Click to select it all."),
+        class_=f"notice {conclusion.tone or 'note'}",
+    )

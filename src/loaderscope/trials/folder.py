@@ -6,7 +6,6 @@ import json
 import os
 import time
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -15,12 +14,10 @@ from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.records import FORMAT
 from loaderscope.model.requests import TRIALS
-from loaderscope.model.trial_state import ProcessIdentity, TrialState
+from loaderscope.model.trial_state import ProcessIdentity, TrialState, VariantState
 from loaderscope.store import files, home
 from loaderscope.trials import remarks
 
-State = dict[str, Any]
-"""A `TrialState` or one of its variants as a dict, which is how the page and the commands take it."""
 STATE = "trial.json"
 CANCEL = "cancel"
 WANTED = "wanted"
@@ -57,11 +54,6 @@ def save(folder: Path, state: TrialState) -> None:
     text = json.dumps(msgspec.to_builtins(state), ensure_ascii=False)
     with files.replacing(folder / STATE) as file:
         file.write(words.encodable(text).encode())
-
-
-def read(folder: Path) -> State | None:
-    state: State | None = msgspec.to_builtins(load(folder))
-    return state
 
 
 def load(folder: Path) -> TrialState | None:
@@ -124,6 +116,6 @@ def cancel(folder: Path) -> None:
         raise LoaderscopeError(f"Cannot cancel the trial: {error.strerror}. Ask as the run's owner.") from error
 
 
-def variant_run(folder: Path, variant: State) -> Path | None:
+def variant_run(folder: Path, variant: VariantState) -> Path | None:
     """The small run that a variant was recorded as."""
-    return folder / variant["run"] if variant["run"] in files.entries(folder, folders=True) else None
+    return folder / variant.run if variant.run and variant.run in files.entries(folder, folders=True) else None

@@ -5,18 +5,18 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import panel as pn
+from bokeh.models import Plot
 
 from loaderscope.captures import captures
-from loaderscope.render import trial as charts
+from loaderscope.model.trial_state import TrialState, VariantState
+from loaderscope.render import trial as drawing
+from loaderscope.render import trial_plots
 from loaderscope.render.html_report import html_report
 from loaderscope.render.markup import tag, term
 from loaderscope.store.reader import RunFolder
 from loaderscope.trials import folder as folders
-from loaderscope.trials.client import result
-from loaderscope.trials.folder import State
 from loaderscope.trials.judging import verdicts
 from loaderscope.ui import fixes_views
 from loaderscope.ui.context import Context
@@ -27,7 +27,7 @@ _CARD = {"background": "rgba(138, 145, 156, 0.09)", "border-radius": "8px", "fle
 _SWEEP_HINT = "Each point is a number of workers. The best is the fewest that is as fast as any, under the limit."
 
 
-def _card(title: str, hint: str, figure: Any) -> Any:
+def _card(title: str, hint: str, figure: Plot) -> pn.Column:
     caption = Html(tag("div", tag("h3", term(title, hint)), class_="caption"))
     plot = pn.pane.Bokeh(figure, sizing_mode="stretch_width", margin=0, autodispatch=False)
     return pn.Column(caption, plot, sizing_mode="stretch_width", styles=_CARD)
@@ -37,12 +37,15 @@ class ResultView:
     def __init__(self, context: Context, failed: Callable[[str], None]) -> None:
         self._context = context
         self._failed = failed
-        self._shown: tuple[Path, State] | None = None
-        self._curves = [charts.Curves("trial total", charts.TOTAL), charts.Curves("trial worker", charts.PER_WORKER)]
-        self._sweep = charts.Sweep()
+        self._shown: tuple[Path, TrialState] | None = None
+        self._curves = [
+            trial_plots.Curves("trial total", lambda point: point.total),
+            trial_plots.Curves("trial worker", lambda point: point.worker_private),
+        ]
+        self._sweep = trial_plots.Sweep()
         self._cards = [
-            _card("Total", result.HEADINGS["Total"], self._curves[0].figure),
-            _card("Private per worker", result.HEADINGS["Per worker"], self._curves[1].figure),
+            _card("Total", drawing.HEADINGS["Total"], self._curves[0].figure),
+            _card("Private per worker", drawing.HEADINGS["Per worker"], self._curves[1].figure),
             _card("Batches/s by workers", _SWEEP_HINT, self._sweep.figure),
         ]
         self._table, self._conclusions, self._heading = (
@@ -59,21 +62,22 @@ class ResultView:
             visible=False,
         )
 
-    def show(self, folder: Path | None, state: State | None) -> None:
+    def show(self, folder: Path | None, state: TrialState | None) -> None:
         if self._shown is not None and folder != self._shown[0]:
             self._close()
         self._shown = (folder, state) if folder and state else None
-        self.view.visible = state is not None and any(each["run"] or each["error"] for each in state["variants"])
+        self.view.visible = state is not None and any(each.run or each.error for each in state.variants)
         if state is None:
             return
-        is_sweep = bool(verdicts.sweep_of(state["variants"]))
+        is_sweep = bool(verdicts.sweep_of(state.variants))
         self._cards[1].visible = not is_sweep
         self._cards[2].visible = is_sweep
         for curves in self._curves:
-            curves.show(state["variants"])
-        self._sweep.show(state["variants"], state["limit_bytes"])
-        self._table.show(fixes_views.variants(state))
-        self._conclusions.show(fixes_views.conclusions(state))
+            curves.show(state.variants)
+        self._sweep.show(state.variants, state.limit_bytes)
+        layout = drawing.lay_out(state.variants, drawing.notes_of(state))
+        self._table.show(drawing.as_table(layout, with_buttons=True))
+        self._conclusions.show(drawing.as_cards(layout))
         if self._inspector is not None and self._inspected is not None:
             self._inspected.refresh()
             self._inspector.tick()
@@ -83,11 +87,11 @@ class ResultView:
         if self._shown is None:
             return
         folder, state = self._shown
-        for index, variant in enumerate(state["variants"]):
+        for index, variant in enumerate(state.variants):
             if action == f"open {index}" and (run := folders.variant_run(folder, variant)):
                 self._open(variant, run)
 
-    def _open(self, variant: State, path: Path) -> None:
+    def _open(self, variant: VariantState, path: Path) -> None:
         def read() -> tuple[RunFolder, str]:
             run = RunFolder(path)
             return run, html_report(run)

@@ -15,13 +15,13 @@ from loaderscope.diagnosis.review import findings_of
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.events import LoaderEvent
 from loaderscope.model.trial_plan import Plan
+from loaderscope.model.trial_state import TrialState
 from loaderscope.model.trial_terms import Confinement
 from loaderscope.render.markup import button, notice, tag
 from loaderscope.store import requests
 from loaderscope.trials import folder as folders
 from loaderscope.trials import protection
 from loaderscope.trials.client import consent, requesting, routes
-from loaderscope.trials.folder import State
 from loaderscope.trials.judging import recommending
 from loaderscope.ui import fixes_toggles, fixes_views
 from loaderscope.ui.context import Context
@@ -48,7 +48,7 @@ class FixesTab:
         self._awaiting: tuple[Plan, Confinement] | None = None
         """A replay, or a trial whose sandbox is partly open, until the viewer agrees."""
         self._shown: Path | None = None
-        self._states: dict[Path, State | None] = {}
+        self._states: dict[Path, TrialState | None] = {}
         self._switches, self._controls, self._status, self._history = (
             Html(on_action=self._act, stylesheets=[fixes_views.STYLE]) for _ in range(4)
         )
@@ -90,14 +90,14 @@ class FixesTab:
             findings_of(self._context.run, merged=False), self._context.loader or 0, self._context.rank or 0
         )
 
-    def _read_trials(self) -> list[tuple[Path, State]]:
+    def _read_trials(self) -> list[tuple[Path, TrialState]]:
         """One that has ended never changes, so it is read once."""
         listed = list(dict.fromkeys([*folders.trials_of(self._context.run.path), *filter(None, [self._shown])]))
         for folder in listed:
-            if (self._states.get(folder) or {"status": "running"})["status"] == "running":
-                self._states[folder] = folders.read(folder)
+            if (known := self._states.get(folder)) is None or known.status == "running":
+                self._states[folder] = folders.load(folder)
         trials = [(folder, state) for folder in listed if (state := self._states[folder]) is not None]
-        trials = [(folder, state) for folder, state in trials if not routes.needs_consent(state)]
+        trials = [(folder, state) for folder, state in trials if not routes.awaiting_consent(state)]
         if self._shown is None and trials and not self._is_starting and self._awaiting is None:
             self._shown = trials[0][0]
         return trials
@@ -116,19 +116,17 @@ class FixesTab:
             class_="bar",
         )
 
-    def _status_of(self, state: State | None, loader: LoaderEvent | None) -> Markup | None:
+    def _status_of(self, state: TrialState | None, loader: LoaderEvent | None) -> Markup | None:
         if self._problem is not None:
             return fixes_views.problem(self._problem)
         if self._awaiting is not None:
             return fixes_views.consent(*self._awaiting)
         if self._is_starting or (self._asked is not None and state is None):
             return fixes_views.progress("Starting the trial", cancellable=False)
-        if state is not None and state["status"] == "running":
-            return fixes_views.progress(state["stage"], cancellable=True)
-        if state is not None and state["status"] != "finished":
-            return fixes_views.problem(
-                state["error"] or "The trial was cancelled.", "warning" if state["error"] else "note"
-            )
+        if state is not None and state.status == "running":
+            return fixes_views.progress(state.stage, cancellable=True)
+        if state is not None and state.status != "finished":
+            return fixes_views.problem(state.error or "The trial was cancelled.", "warning" if state.error else "note")
         if loader is None:
             return notice(str(requests.no_loader_yet(self._context.run)))
         return None if state else notice(fixes_views.INVITATION)
@@ -156,7 +154,7 @@ class FixesTab:
     def _command(self, verb: str, loader: LoaderEvent) -> None:
         awaiting = self._awaiting
         self._awaiting = None
-        is_running = any(state and state["status"] == "running" for state in self._states.values())
+        is_running = any(state and state.status == "running" for state in self._states.values())
         if verb == "cancel" and self._shown is not None:
             try:
                 folders.cancel(self._shown)
@@ -214,12 +212,12 @@ class FixesTab:
         self._shown = None
         self._context.in_background(lambda: requesting.start(plan, self._context.reopen()), started, self._failed)
 
-    def _fall_back(self, state: State | None) -> None:
-        if self._asked is not None and state is not None and state["status"] != "running":
+    def _fall_back(self, state: TrialState | None) -> None:
+        if self._asked is not None and state is not None and state.status != "running":
             asked = self._asked
             self._asked = None
-            if routes.needs_consent(state):
-                self._awaiting = (asked, Confinement(state["protection"], state["open"]))
+            if parts := routes.awaiting_consent(state):
+                self._awaiting = (asked, Confinement(protection=state.protection or "none", open=parts))
             elif (why := routes.why_replay_instead(state)) is not None:
                 self._ask(asked, why)
 
@@ -229,12 +227,12 @@ class FixesTab:
         self.tick()
 
 
-def _ruled_out(trials: Sequence[tuple[Path, State]], loader: LoaderEvent) -> dict[str, str]:
+def _ruled_out(trials: Sequence[tuple[Path, TrialState]], loader: LoaderEvent) -> dict[str, str]:
     """What earlier trials of this loader found not to apply."""
     return {
-        variant["fixes"][0]: variant["error"]
+        variant.fixes[0]: variant.error or ""
         for _, state in trials
-        if (state["loader"], state["rank"]) == (loader.number, loader.rank)
-        for variant in state["variants"]
-        if variant["status"] == "not-applicable" and len(variant["fixes"]) == 1 and "=" not in variant["fixes"][0]
+        if (state.loader, state.rank) == (loader.number, loader.rank)
+        for variant in state.variants
+        if variant.status == "not-applicable" and len(variant.fixes) == 1 and "=" not in variant.fixes[0]
     }

@@ -9,15 +9,13 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from loaderscope.fixes.registry import CATALOGUE
-from loaderscope.model import words
 from loaderscope.model.trial_plan import Plan
+from loaderscope.model.trial_state import TrialState, VariantState
 from loaderscope.model.trial_terms import Confinement
-from loaderscope.render.markup import button, join, row, sentence, table, tag, term
-from loaderscope.render.trial import colour_of
+from loaderscope.render.markup import button, join, row, sentence, table, tag
+from loaderscope.render.trial import label, verdict_word
 from loaderscope.trials import protection
-from loaderscope.trials.client import result, routes
-from loaderscope.trials.folder import State
+from loaderscope.trials.client import routes
 
 STYLE = """
 .spaced, .toggles, .toggles section { display: grid; gap: 8px; grid-template-columns: minmax(0, 1fr); }
@@ -81,68 +79,20 @@ def problem(text: str, severity: str = "warning") -> Markup:
     return tag("div", sentence(first), tag("pre", rest) if "\n" in rest else None, class_=f"notice {severity}")
 
 
-def variants(state: State) -> Markup:
-    shows_cache = any(each["cached_bytes"] is not None for each in state["variants"])
-    headings = result.HEADINGS | (
-        {"Cached": "How much of its open files was in the page cache."} if shows_cache else {}
-    )
-    rows = []
-    for index, variant in enumerate(state["variants"]):
-        name, verdict, *figures = result.cells(variant)
-        dot = tag("span", class_="dot", style=f"--colour: {colour_of(index)}")
-        badge = tag("span", verdict, class_=f"badge {_tone(variant)}") if verdict else None
-        cached = [words.size(variant["cached_bytes"]) if variant["batches"] else ""] if shows_cache else []
-        hint = "This variant's own findings, plots and flamegraph."
-        opener = button("Open", f"open {index}", hint=hint) if variant["run"] else None
-        rows.append(row([join([dot, name.replace(", ", ",\n")]), badge, *figures, *cached, opener]))
-    return table([*(term(*each) for each in headings.items()), ""], rows, class_="variants")
-
-
-def _tone(variant: State) -> str:
-    if variant["recommended"] or variant["best"]:
-        return "good"
-    is_bad = variant["verdict"] == "worse" or variant["status"] in ("failed", "timeout", "over-memory")
-    return "critical" if is_bad else "warning" if variant["verdict"] == "better" else ""
-
-
-def conclusions(state: State) -> Markup:
-    """What to take home comes first."""
-    ranked = sorted(state["variants"], key=lambda each: (not each["best"], not each["recommended"]))
-    cards = [_conclusion(each) for each in ranked if result.remarks(each) and each["status"] != "running"]
-    said = " ".join([result.conditions(state), *state["notes"]])
-    return tag("div", *cards, tag("p", sentence(said), class_="muted small"), class_="spaced")
-
-
-def _conclusion(variant: State) -> Markup:
-    first, *more = result.remarks(variant)
-    entries = [(CATALOGUE.get(fix.partition("=")[0]), fix) for fix in variant["fixes"]]
-    titles = [entry.title if entry and not entry.required else fix for entry, fix in entries]
-    heading = f"{' + '.join(titles) or 'The unchanged loader'}: {result.verdict_word(variant)}."
-    code = result.offered_code(variant)
-    return tag(
-        "div",
-        tag("p", tag("strong", heading), " ", None if "\n" in first else sentence(first)),
-        tag("pre", first) if "\n" in first else None,
-        tag("ul", *(tag("li", sentence(line)) for line in more), class_="muted") if more else None,
-        code and tag("pre", code, class_="paste", title="Click to select it all."),
-        class_=f"notice {_tone(variant) or 'note'}",
-    )
-
-
-def opened(variant: State, run: Path) -> Markup:
+def opened(variant: VariantState, run: Path) -> Markup:
     close = tag("span", button("Close", "close"), class_="push")
     command = tag("code", f"loaderscope serve {shlex.quote(str(run))}")
-    head = tag("div", tag("h2", f"The run of: {result.label(variant)}"), close, class_="bar")
+    head = tag("div", tag("h2", f"The run of: {label(variant)}"), close, class_="bar")
     return join([head, tag("p", "On a page of its own: ", command, class_="muted small")])
 
 
-def history(trials: Sequence[tuple[Path, State]], shown: Path | None) -> Markup:
+def history(trials: Sequence[tuple[Path, TrialState]], shown: Path | None) -> Markup:
     rows = [
         row(
             [
-                time.strftime("%b %d %H:%M:%S", time.localtime(state["started"])),
-                f"loader {state['loader']}" + f", rank {state['rank']}" * bool(state["rank"]),
-                "; ".join(f"{result.label(each)}: {result.verdict_word(each)}" for each in state["variants"][1:]),
+                time.strftime("%b %d %H:%M:%S", time.localtime(state.started)),
+                f"loader {state.loader}" + f", rank {state.rank}" * bool(state.rank),
+                "; ".join(f"{label(each)}: {verdict_word(each)}" for each in state.variants[1:]),
             ],
             data_action=f"show {folder.name}",
             tabindex=0,

@@ -13,6 +13,7 @@ from pathlib import Path
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.requests import StartTrial
 from loaderscope.model.trial_plan import Plan
+from loaderscope.model.trial_state import TrialState
 from loaderscope.store import files, requests
 from loaderscope.store.reader import RunFolder
 from loaderscope.trials import folder as folders
@@ -65,7 +66,7 @@ def _keep_wanting(folder: Path) -> None:
         time.sleep(2)
 
 
-def follow(folder: Path, show: Callable[[folders.State], object] = bool) -> folders.State:
+def follow(folder: Path, show: Callable[[TrialState], object] = bool) -> TrialState:
     """Wait for the trial's end. An interrupt cancels it, and is raised once its processes have gone."""
     try:
         return _await_end(folder, show, None)
@@ -75,12 +76,12 @@ def follow(folder: Path, show: Callable[[folders.State], object] = bool) -> fold
         raise
 
 
-def _await_end(folder: Path, show: Callable[[folders.State], object], seconds: float | None) -> folders.State:
+def _await_end(folder: Path, show: Callable[[TrialState], object], seconds: float | None) -> TrialState:
     began = time.monotonic()
     while True:
-        state = folders.read(folder)
+        state = folders.load(folder)
         waited = time.monotonic() - began
-        if state is not None and (state["status"] != "running" or waited > (seconds or waited)):
+        if state is not None and (state.status != "running" or waited > (seconds or waited)):
             return state
         if state is not None:
             show(state)

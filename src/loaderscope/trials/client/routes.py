@@ -15,11 +15,11 @@ from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError, UsageError
 from loaderscope.model.events import LoaderEvent
 from loaderscope.model.trial_plan import LiveJob, Plan
+from loaderscope.model.trial_state import TrialState
 from loaderscope.store import private, requests
 from loaderscope.store.reader import NodeFolder, RunFolder
 from loaderscope.trials import gpus, headroom
 from loaderscope.trials.client import consent
-from loaderscope.trials.folder import State
 from loaderscope.trials.judging import recommending
 
 REPLAYED = " Its command was replayed."
@@ -80,17 +80,17 @@ def why_no_snapshot(subject: Subject) -> str | None:
     )
 
 
-def why_replay_instead(state: State) -> str | None:
+def why_replay_instead(state: TrialState) -> str | None:
     """After a trial on a snapshot. A fork that hangs before its first batch may have inherited a held lock."""
-    if state["status"] == "refused" and not state["open"]:
-        return str(state["error"])
-    stuck = [each for each in state["variants"][:1] if each["status"] == "timeout" and not each["batches"]]
-    return "The job's snapshot hangs." if stuck and state["route"] == "snapshot" else None
+    if state.status == "refused" and not state.open:
+        return str(state.error)
+    stuck = [each for each in state.variants[:1] if each.status == "timeout" and not each.batches]
+    return "The job's snapshot hangs." if stuck and state.route == "snapshot" else None
 
 
-def needs_consent(state: State) -> bool:
-    """The trial stopped before it ran anything, because its sandbox would have been left partly open."""
-    return bool(state["status"] == "refused" and state["open"])
+def awaiting_consent(state: TrialState) -> list[str]:
+    """The parts of its sandbox that would have been left open, if that stopped the trial before it ran anything."""
+    return state.open if state.status == "refused" and state.open else []
 
 
 def for_snapshot(subject: Subject, asked: Plan) -> Plan:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from loaderscope.fixes import registry
 from loaderscope.fixes.description import Aim
@@ -152,19 +152,15 @@ def rate(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def sweep_of(variants: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [variants[index] for index in _sweep([each["fixes"] for each in variants])]
-
-
-def _sweep(fixes: Sequence[list[str]]) -> list[int]:
-    """Which variants differ from the unchanged loader in the number of workers alone, with that loader."""
-    swept = [index for index, each in enumerate(fixes) if registry.changes_only_workers(each)]
-    return [0, *swept] if len(swept) > 1 else []
+def sweep_of(variants: Sequence[VariantState]) -> list[VariantState]:
+    """The variants that differ from the unchanged loader in the number of workers alone, after that loader."""
+    swept = [each for each in variants if registry.changes_only_workers(each.fixes)]
+    return [variants[0], *swept] if len(swept) > 1 else []
 
 
 def mark_best(variants: Sequence[VariantState], limit: float) -> None:
     """Of a sweep's settings that fit under the limit, the smallest that is as fast as any within the noise."""
-    sweep = [variants[index] for index in _sweep([each.fixes for each in variants])]
+    sweep = sweep_of(variants)
     fitting = [(each, each.batches_per_second) for each in sweep if each.batches_per_second and _fits(each, limit)]
     if fitting:
         enough = max(speed for _, speed in fitting) / (1 + _SPEED_NOISE)

@@ -1,7 +1,4 @@
-"""Measuring a tree of forks from outside, often enough to enforce a cap.
-
-Forks dilute PSS, so the total is the whole anonymous memory of each program, plus the private memory of its forks.
-"""
+"""Measuring a tree of forks from outside, often enough to enforce a cap."""
 
 from __future__ import annotations
 
@@ -13,6 +10,7 @@ import time
 from loaderscope.census.inspection import is_user_file
 from loaderscope.linux import inspections, memory_maps, open_files, process_tree, procfs, shared_memory
 from loaderscope.linux.counters import Counters, Gone, counters_of
+from loaderscope.linux.totals import Reading, anonymous_total
 from loaderscope.trials.judging.measured import MemorySample
 
 _DETAIL_SECONDS = 0.2
@@ -39,21 +37,21 @@ class Meter:
                 counters[pid] = counters_of(pid)
         if exact or time.monotonic() > self._due or counters.keys() - self._details.keys():
             self._read_details(counters)
-        # What is allocated shows at once in the cheap counter. What is copied shows with the next detail.
-        private = {
-            pid: max(0, detail.private + counters[pid].anonymous - detail.anonymous)
+        as_forks = {
+            pid: Reading(anonymous=counters[pid].anonymous, detail=detail, is_program=False)
             for pid, detail in self._details.items()
             if pid in counters and math.isfinite(counters[pid].anonymous)
         }
         commands = {pid: " ".join(procfs.command(pid)) for pid in counters}
         # A process that is exiting has no command line left.
-        private = {pid: size for pid, size in private.items() if commands[pid]}
+        private = {pid: anonymous_total([reading]) for pid, reading in as_forks.items() if commands[pid]}
         if self._root not in private:
             return None
         programs = {pid for pid in private if pid == self._root or _is_new_program(pid, counters, commands)}
         helpers = {pid for pid in programs if "resource_tracker" in commands[pid] or "forkserver" in commands[pid]}
+        readings = [as_forks[pid]._replace(is_program=pid in programs) for pid in private]
         return MemorySample(
-            total=self._shared + sum(counters[pid].anonymous if pid in programs else private[pid] for pid in private),
+            total=self._shared + anonymous_total(readings),
             shared=self._shared,
             added=self._shared + sum(private.values()),
             workers=tuple(private[pid] for pid in private if pid != self._root and pid not in helpers),
