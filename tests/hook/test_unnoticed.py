@@ -68,8 +68,12 @@ gc.callbacks.clear()
 print("collections in the census", len(in_census), gc.get_threshold()[0] > 0)
 
 # Python drops what a handler raises in a finaliser, or a fork's callback, so none of our code may run there.
+from loaderscope.hook import fixing, tracking
+fixing.install()
+os.environ["LOADERSCOPE_FIX"] = "trim-heap"
 held = [iter(DataLoader(Rows())), DataLoader(rows)]
 next(held[0])
+del os.environ["LOADERSCOPE_FIX"]
 ran = []
 sys.setprofile(lambda frame, event, _: event == "call" and is_ours(frame) and ran.append(frame.f_code.co_name))
 held.clear()
@@ -77,6 +81,7 @@ if not (child := os.fork()):
     os._exit(0)
 sys.setprofile(None)
 os.waitpid(child, 0)
+assert not tracking._switching._is_owned() and not fixing._fixed
 print("finalisers", ran)
 
 def ring(number, frame):

@@ -100,6 +100,10 @@ MAKE_WORKER_INFO = Method(_WORKER_MODULE, "WorkerInfo", "__init__")
 FETCH_BY_INDEX = Method("torch.utils.data._utils.fetch", "_MapDatasetFetcher", "fetch")
 
 
+def is_one_of_torchs(cls: type) -> bool:
+    return cls.__module__.startswith(("torch.", "torchdata."))
+
+
 def makes_its_own_iterator(cls: type) -> bool:
     """Such a subclass, like torchdata's, never comes through `DataLoader.__iter__`."""
     return "_get_iterator" in vars(cls) and "__iter__" in vars(cls)
@@ -158,6 +162,10 @@ def own_fetcher(iterator: LoaderIterator) -> Fetcher | None:
 def stream_of(fetcher: Fetcher) -> object:
     """The running iterator of an iterable dataset, or None."""
     return vars(fetcher).get("dataset_iter")
+
+
+def reads_a_stream(fetcher: Fetcher) -> bool:
+    return hasattr(fetcher, "dataset_iter")
 
 
 def distributed_rank(iterator: LoaderIterator) -> int | None:

@@ -5,13 +5,19 @@ from __future__ import annotations
 import subprocess
 from collections.abc import Callable
 from multiprocessing import popen_fork, popen_forkserver
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from loaderscope.hook import channel, guard
 from loaderscope.model import spool
 
 if TYPE_CHECKING:
-    from loaderscope.hook.protocols import Popen
+
+    class Popen(Protocol):
+        """That of `subprocess` or of `multiprocessing`."""
+
+        pid: int
+        returncode: int | None
+
 
 REAPERS = (
     (popen_fork.Popen, "poll"),

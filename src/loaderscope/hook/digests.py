@@ -8,6 +8,7 @@ import stat
 import zlib
 from typing import TYPE_CHECKING, Any
 
+from loaderscope.adapters import pytorch
 from loaderscope.census import inspection, sizes
 from loaderscope.hook import channel
 from loaderscope.hook.guard import guarded
@@ -15,7 +16,7 @@ from loaderscope.linux.unpatched import posix, time
 from loaderscope.model import spool
 
 if TYPE_CHECKING:
-    from loaderscope.hook.protocols import Fetcher
+    from loaderscope.adapters.pytorch import Fetcher
 
 _SECONDS = 0.1
 _MOST_STREAMED = 4096
@@ -27,7 +28,7 @@ _MOST_PARTS = 256
 class Digester:
     def __init__(self, fetcher: Fetcher) -> None:
         self._batched = fetcher.auto_collation
-        self._left = _MOST_STREAMED if hasattr(fetcher, "dataset_iter") else _MOST_INDEXED
+        self._left = _MOST_STREAMED if pytorch.reads_a_stream(fetcher) else _MOST_INDEXED
         self._seconds = _SECONDS
         self._is_first = True
 

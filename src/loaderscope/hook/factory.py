@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from loaderscope.fixes.loaders import inner_loader
-from loaderscope.hook import snapshots
+from loaderscope.hook import forking, snapshots
 from loaderscope.model import marks
 
 
@@ -18,7 +18,8 @@ def main(factory: str) -> NoReturn:
     loader = _find(factory)()
     if inner_loader(loader) is None:
         sys.exit(f"{factory} returned a {type(loader).__name__}. Have it return a DataLoader.")
-    snapshots.hand_over(loader, work)
+    snapshots.take(loader, work)()
+    forking.stand_still()
 
 
 def _find(factory: str) -> Callable[[], object]:

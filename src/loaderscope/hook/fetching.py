@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from math import nan
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from loaderscope.hook import channel, digests, guard
 from loaderscope.hook.weak import WeakSet
@@ -12,7 +12,12 @@ from loaderscope.linux.unpatched import time
 from loaderscope.model import spool
 
 if TYPE_CHECKING:
-    from loaderscope.hook.protocols import Fetcher
+    from loaderscope.adapters import pytorch
+
+    class Fetcher(pytorch.Fetcher, Protocol):
+        timer: Timer
+        """Ours, once its fetches are timed."""
+
 
 # A trainer that loads this fast by itself skips the record of each start, which would double the hook's cost.
 _HOT_LOOP_SECONDS = 0.001

@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 import weakref
 from typing import Any
 
+from loaderscope.adapters import pytorch
 from loaderscope.hook import guard
 from loaderscope.linux.interruptions import is_from_handler
 from loaderscope.linux.stderr import say
 from loaderscope.model import marks
 
-_fixed: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+_fixed: dict[int, weakref.ref[object]] = {}
 
 
 def install() -> None:
-    base = sys.modules["torch.utils.data.dataloader"].DataLoader
+    base: Any = pytorch.ITERATE_LOADER.find_owner()
     _wrap_iter(base)
 
     def __init_subclass__(cls: type, /, **kwargs: object) -> None:
         super(base, cls).__init_subclass__(**kwargs)
-        # Such a subclass, like torchdata's, never comes through `DataLoader.__iter__`.
-        if "_get_iterator" in vars(cls) and "__iter__" in vars(cls):
+        if pytorch.makes_its_own_iterator(cls):
             _wrap_iter(cls)
 
     base.__init_subclass__ = classmethod(__init_subclass__)
@@ -36,7 +35,8 @@ def _wrap_iter(cls: Any) -> None:
     def __iter__(self: object) -> object:
         fixes = os.environ.get(marks.FIX_VARIABLE)
         if fixes and id(self) not in _fixed and not guard.is_worker:
-            _fixed[id(self)] = self
+            # Not a weak dict, in whose callback Python would drop the exception of a signal handler.
+            _fixed[id(self)] = weakref.ref(self, functools.partial(_fixed.pop, id(self)))
             try:
                 from loaderscope.fixes import automatic
 

@@ -6,6 +6,7 @@ import sys
 import threading
 from types import FrameType
 
+from loaderscope.adapters import pytorch
 from loaderscope.census.inspection import is_own_file
 from loaderscope.hook import guard, trainer
 
@@ -28,7 +29,7 @@ def running_frames() -> list[FrameType]:
     while frame is not None and len(frames) < _MOST_FRAMES:
         if not is_own_file(frame.f_code.co_filename):
             frames.append(frame)
-        frame = None if frame.f_code.co_name == "_worker_loop" else frame.f_back
+        frame = None if frame.f_code.co_name == pytorch.WORKER_LOOP else frame.f_back
     return frames
 
 

@@ -1,14 +1,10 @@
-"""The thread that answers the collector's requests, and otherwise sleeps.
-
-Each is answered on a thread of its own, by the module that `entries.Action` names.
-"""
+"""The thread that takes the collector's requests, and otherwise sleeps. Each is answered on a thread of its own."""
 
 from __future__ import annotations
 
 import _thread
 import contextlib
 import importlib
-import json
 import math
 import os
 import select
@@ -20,21 +16,16 @@ from threading import get_ident
 from types import ModuleType
 from typing import ParamSpec
 
-from loaderscope.hook import channel, garbage, guard, tracebacks
+from loaderscope.hook import channel, garbage, guard, tracebacks, wiring
 from loaderscope.hook.descriptors import OwnFile
 from loaderscope.linux import procfs
 from loaderscope.linux.interruptions import suppress, wait_before_forks
 from loaderscope.linux.unpatched import posix, time
 from loaderscope.model import spool
-from loaderscope.model.actions import Failure, Request, RequestLine
-from loaderscope.model.entries import Action
-from loaderscope.model.errors import LoaderscopeError
 
 Arguments = ParamSpec("Arguments")
-_REPLY_PATIENCE = 10.0
 _START_PATIENCE = 1.0
 _EXIT_PATIENCE = 0.5
-_from_json = json.JSONDecoder().decode
 
 threads: set[int] = set()
 """Our own threads, which stacks leave out."""
@@ -136,40 +127,7 @@ def _serve(pipe: OwnFile, stopped: threading.Event, stack_signal: int | None, li
                 with suppress(BlockingIOError):
                     *lines, unread = (unread + posix.read(pipe.fileno(), 65536)).split(b"\n")
                     for line in filter(None, lines):
-                        start_thread(_answer, line)
-
-
-def _answer(line: bytes) -> None:
-    ticket = None
-    try:
-        request = RequestLine(*_from_json(line.decode()))
-        ticket = request.ticket
-        reply = _reply_to(request)
-        if ticket is not None:
-            channel.reply(ticket, reply)
-    except Exception as error:  # noqa: BLE001 - a failed request is the asker's problem, never the job's
-        why = (
-            str(error)
-            if isinstance(error, LoaderscopeError)
-            else f"The request failed inside the job: {type(error).__name__}."
-        )
-        with suppress(OSError):
-            if ticket is not None:
-                channel.reply(ticket, Failure(why))
-    deadline = time.monotonic() + _REPLY_PATIENCE
-    with suppress(OSError):
-        while not channel.flush() and time.monotonic() < deadline and not stopping.wait(0.05):
-            pass
-
-
-def _reply_to(line: RequestLine) -> tuple[object, ...]:
-    action = Action.__members__.get(line.action)
-    if action is None:
-        raise LoaderscopeError(f"{line.action!r} is not a request. Use the same loaderscope version as the job.")
-    answer: Callable[[object], tuple[object, ...]] = import_safely(action.value).answer
-    # After that import, which may be what defines the request.
-    kind = next(kind for kind in Request.__subclasses__() if kind.action is action)
-    return answer(kind(**line.arguments))
+                        start_thread(wiring.answer, line)
 
 
 def _after_fork() -> None:

@@ -5,37 +5,33 @@ from __future__ import annotations
 import functools
 import itertools
 import multiprocessing
-import operator
 import os
-import sys
-import types
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from loaderscope.adapters import pytorch
 from loaderscope.census import inspection, origins
 from loaderscope.model.spool import LoaderSettings
 
 if TYPE_CHECKING:
-    from loaderscope.hook.protocols import DataLoader, LoaderIterator
-
-_COUNTABLE: tuple[type, ...] = (type(iter([])), type(iter(range(0))))
+    from loaderscope.adapters.pytorch import Loader, LoaderIterator
 
 
 class Recipe:
     """In `for batch in DataLoader(...)` the loader is freed at once. Its iterator keeps this, to make its twin."""
 
-    def __init__(self, loader: DataLoader) -> None:
+    def __init__(self, loader: Loader) -> None:
         self._type = type(loader)
-        self._attributes = vars(loader) | {"_iterator": None}
+        self._attributes = pytorch.unstarted_attributes(loader)
 
-    def build(self) -> DataLoader:
+    def build(self) -> Loader:
         loader = object.__new__(self._type)
         vars(loader).update(self._attributes)
         return loader
 
 
 class Known:
-    def __init__(self, number: int, site: str | None, framework: str | None, loader: weakref.ref[DataLoader]) -> None:
+    def __init__(self, number: int, site: str | None, framework: str | None, loader: weakref.ref[Loader]) -> None:
         self.number = number
         self.site = site
         self.framework = framework
@@ -55,7 +51,7 @@ def forget() -> None:
     _numbers = itertools.count()
 
 
-def recognise(loader: Any) -> Known:
+def recognise(loader: Loader) -> Known:
     """A loader rebuilt at the same line over the same dataset is the same loader."""
     site, framework = origins.of(loader)
     dataset = loader.dataset
@@ -73,9 +69,9 @@ def recognise(loader: Any) -> Known:
     return known
 
 
-def recipe_for(loader: DataLoader, known: Known) -> Recipe | None:
+def recipe_for(loader: Loader, known: Known) -> Recipe | None:
     """Only for torch's own loaders. A subclass of the user's may hold more, which must not outlive it."""
-    if not type(loader).__module__.startswith(("torch.", "torchdata.")):
+    if not pytorch.is_one_of_torchs(type(loader)):
         return None
     recipe = Recipe(loader)
     known.recipe = weakref.ref(recipe)
@@ -86,7 +82,7 @@ def numbers() -> list[int]:
     return [known.number for _, known in list(_known.values())]
 
 
-def by_number(number: int) -> DataLoader | None:
+def by_number(number: int) -> Loader | None:
     """The live loader with this number in this process, or None."""
     for _, known in list(_known.values()):
         if known.number == number:
@@ -96,11 +92,12 @@ def by_number(number: int) -> DataLoader | None:
     return None
 
 
-def describe(loader: DataLoader, iterator: LoaderIterator, known: Known) -> LoaderSettings:
+def describe(loader: Loader, iterator: LoaderIterator, known: Known) -> LoaderSettings:
     stored = dict(inspection.attributes(loader))
     batcher = dict(inspection.attributes(stored.get("batch_sampler")))
     sampler = batcher.get("sampler", stored.get("sampler"))
     workers = int(loader.num_workers)
+    rank = pytorch.distributed_rank(iterator)
     return LoaderSettings(
         dataset=type(loader.dataset).__name__,
         type=type(loader).__name__,
@@ -114,36 +111,20 @@ def describe(loader: DataLoader, iterator: LoaderIterator, known: Known) -> Load
         pin_memory=bool(stored.get("pin_memory")),
         shuffled=not inspection.is_a(sampler, "torch.utils.data", "SequentialSampler"),
         start_method=_start_method(loader) if workers else None,
-        rank=_rank(iterator),
+        rank=rank_from_launcher() if rank is None else rank,
     )
-
-
-def epoch_samples(iterator: LoaderIterator) -> int | None:
-    """About how many samples this epoch has, read from the running sampler: `len()` would run the user's code."""
-    source = iterator._sampler_iter
-    if type(source) is types.GeneratorType and source.gi_frame is not None:
-        source = inspection.frame_variables(source.gi_frame).get("sampler_iter", source)
-    if type(source) is types.GeneratorType and source.gi_frame is not None:
-        variables = inspection.frame_variables(source.gi_frame)
-        sampler = variables.get("self")
-        if type(sampler) is not sys.modules["torch.utils.data"].RandomSampler:
-            return None
-        return _whole(vars(sampler).get("_num_samples") or variables.get("n"))
-    return operator.length_hint(source) if type(source) in _COUNTABLE else None
 
 
 def _whole(value: object) -> int | None:
     return value if type(value) is int else None
 
 
-def _start_method(loader: DataLoader) -> str | None:
+def _start_method(loader: Loader) -> str | None:
     # `allow_none`, because asking for the default would fix it.
     context = loader.multiprocessing_context or multiprocessing
     return context.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
 
 
-def _rank(iterator: LoaderIterator | None) -> int:
-    if iterator is not None and getattr(iterator, "_world_size", 1) > 1:
-        return int(iterator._rank)
+def rank_from_launcher() -> int:
     given = (os.environ.get(name, "") for name in ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "LOCAL_RANK"))
     return next((int(value) for value in given if value.isdecimal()), 0)

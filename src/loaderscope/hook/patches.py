@@ -9,14 +9,16 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from loaderscope.adapters import pytorch
 from loaderscope.census import origins
-from loaderscope.hook import channel, children, fetching, guard, helper, loaders, trainer, worker
+from loaderscope.hook import actions, channel, children, fetching, guard, helper, loaders, trainer, wiring, worker
 from loaderscope.hook.actions import census, vitals  # noqa: F401 - so that forked workers need not import them
 from loaderscope.hook.site import _loaderscope_boot
 from loaderscope.model import marks
 
 if TYPE_CHECKING:
-    from loaderscope.hook.protocols import DataLoader, Fetcher, LoaderIterator, WorkerInfo
+    from loaderscope.adapters.pytorch import Loader, LoaderIterator, WorkerInfo
+    from loaderscope.hook.fetching import Fetcher
 
 Method = Callable[..., object]
 _originals: list[tuple[type, str, object, object]] = []
@@ -34,17 +36,13 @@ def install(spool: str) -> None:
         channel.connect(spool)
     except FileNotFoundError:  # a program that outlived the run
         return
-    module = sys.modules["torch.utils.data.dataloader"]
-    missing = [f"{owner}.{name}" for owner, name, _ in _WRAPPERS if name not in vars(getattr(module, owner, object))]
+    missing = [method for method, _ in _WRAPPERS if method.find_owner() is None]
     if missing:
         guard.turn_off(f"this torch has no {missing[0]}")
         return
-    for owner, name, wrapper in _WRAPPERS:
-        _wrap(getattr(module, owner), name, wrapper)
-    # Without this one, a worker is first met after its `worker_init_fn`.
-    info = getattr(sys.modules.get("torch.utils.data._utils.worker"), "WorkerInfo", object)
-    if info is not object and "__init__" in vars(info):
-        _wrap(info, "__init__", _worker_info)
+    for method, wrapper in (*_WRAPPERS, *_OPTIONAL_WRAPPERS):
+        if owner := method.find_owner():
+            _wrap(owner, method.name, wrapper)
     for reaper, name in children.REAPERS:
         if name in vars(reaper):
             _wrap(reaper, name, children.reporting)
@@ -80,7 +78,7 @@ def _setattr(original: Method) -> Method:
     note_origin = guard.guarded(origins.note)
 
     # Unlike `__init__`, every subclass comes through here.
-    def __setattr__(self: DataLoader, attr: str, val: object) -> None:
+    def __setattr__(self: Loader, attr: str, val: object) -> None:
         original(self, attr, val)
         if attr == "dataset":
             note_origin(self)
@@ -89,7 +87,7 @@ def _setattr(original: Method) -> Method:
 
 
 def _iterator_init(original: Method) -> Method:
-    def __init__(self: LoaderIterator, loader: DataLoader, *args: object, **kwargs: object) -> None:
+    def __init__(self: LoaderIterator, loader: Loader, *args: object, **kwargs: object) -> None:
         original(self, loader, *args, **kwargs)
         if channel.on and not guard.is_worker:
             travel_with_processes(channel.spool)
@@ -98,14 +96,14 @@ def _iterator_init(original: Method) -> Method:
     return __init__
 
 
-def _iterator_reset(original: Method) -> Method:
-    def _reset(self: LoaderIterator, loader: DataLoader, *args: object, **kwargs: object) -> None:
+def _start_epoch(original: Method) -> Method:
+    def start_epoch(self: LoaderIterator, loader: Loader, *args: object, **kwargs: object) -> None:
         trainer.resume(self)
         original(self, loader, *args, **kwargs)
         if not guard.is_worker:
             trainer.restart(self, loader)
 
-    return _reset
+    return start_epoch
 
 
 def _iterator_next(original: Method) -> Method:
@@ -125,8 +123,8 @@ def _iterator_next(original: Method) -> Method:
     return __next__
 
 
-def _create_fetcher(original: Callable[..., Fetcher]) -> Method:
-    def create_fetcher(*args: object, **kwargs: object) -> object:
+def _make_fetcher(original: Callable[..., Fetcher]) -> Method:
+    def make_fetcher(*args: object, **kwargs: object) -> object:
         in_worker_loop = worker.is_worker_loop(sys._getframe(1))
         if in_worker_loop:
             worker.begin()
@@ -135,7 +133,7 @@ def _create_fetcher(original: Callable[..., Fetcher]) -> Method:
             fetching.time_fetches(fetcher)
         return fetcher
 
-    return create_fetcher
+    return make_fetcher
 
 
 def _worker_info(original: Method) -> Method:
@@ -148,12 +146,14 @@ def _worker_info(original: Method) -> Method:
 
 
 _WRAPPERS = (
-    ("DataLoader", "__setattr__", _setattr),
-    ("_BaseDataLoaderIter", "__init__", _iterator_init),
-    ("_BaseDataLoaderIter", "_reset", _iterator_reset),
-    ("_BaseDataLoaderIter", "__next__", _iterator_next),
-    ("_DatasetKind", "create_fetcher", _create_fetcher),
+    (pytorch.SET_ON_LOADER, _setattr),
+    (pytorch.MAKE_ITERATOR, _iterator_init),
+    (pytorch.START_EPOCH, _start_epoch),
+    (pytorch.NEXT_BATCH, _iterator_next),
+    (pytorch.MAKE_FETCHER, _make_fetcher),
 )
+# Without this one, a worker is first met after its `worker_init_fn`.
+_OPTIONAL_WRAPPERS = ((pytorch.MAKE_WORKER_INFO, _worker_info),)
 
 
 class _ArmsWhenUnpickled:
@@ -184,4 +184,7 @@ def _forget() -> None:
     worker.forget()
 
 
+wiring.answer = actions.answer
+wiring.install = install
+wiring.uninstall = uninstall
 os.register_at_fork(after_in_child=_forget)

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import os
+import sys
+from typing import TYPE_CHECKING
 
 from loaderscope.hook import helper, loaders, trainer
 from loaderscope.model import marks
 from loaderscope.model.entries import TrialModule
+
+if TYPE_CHECKING:
+    from loaderscope.adapters.pytorch import Loader
 
 
 def install() -> None:
@@ -14,23 +19,22 @@ def install() -> None:
         trainer.before_epoch.append(_take_over)
 
 
-def _take_over(loader: object, number: int) -> None:
+def _take_over(loader: Loader, number: int) -> None:
     work = os.environ.get(marks.REPLAY_VARIABLE)
     if not work:  # a fork that the trial has made
         return
     from loaderscope.trials import work_folder
 
-    snapshots = helper.import_safely(TrialModule.SNAPSHOTS.value)
+    forking = helper.import_safely(TrialModule.FORKING.value)
     terms = work_folder.terms(work)
     if terms.route == "replay" and number == terms.loader:
         known = loaders.recognise(loader)
         if _rank() == terms.rank:
-            snapshots.hand_over(loader, work, known.framework)
-        snapshots.stand_still()  # another rank, which must not train on either
+            forking.take(loader, work, known.framework)()
+        forking.stand_still()  # the other ranks must not train on either
 
 
 def _rank() -> int:
-    import torch.distributed
-
-    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return int(torch.distributed.get_rank()) if is_distributed else loaders._rank(None)
+    distributed = sys.modules["torch.distributed"]
+    is_distributed = distributed.is_available() and distributed.is_initialized()
+    return int(distributed.get_rank()) if is_distributed else loaders.rank_from_launcher()

@@ -13,6 +13,7 @@ from types import ModuleType
 
 from loaderscope.hook import helper, trainer
 from loaderscope.linux import open_files
+from loaderscope.linux.interruptions import hold_across_forks
 from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError
 
@@ -103,8 +104,7 @@ def _refuse_if_profiled() -> None:
 
 def _after_fork() -> None:
     """memray stops recording in a child, but leaves its patches, which slow every call and block the next capture."""
-    global _tracker, _switching
-    _switching = threading.RLock()
+    global _tracker
     if _tracker is not None:
         _tracker = None
         sys.setprofile(None)
@@ -114,13 +114,5 @@ def _after_fork() -> None:
                 delattr(threading.Thread, name)
 
 
-def _before_fork() -> None:
-    _switching.acquire(timeout=_FORK_PATIENCE)
-
-
-def _after_fork_in_parent() -> None:
-    with contextlib.suppress(RuntimeError):  # not held, after a timeout or an import in the middle of the fork
-        _switching.release()
-
-
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork)
+hold_across_forks(_switching, _FORK_PATIENCE)
+os.register_at_fork(after_in_child=_after_fork)

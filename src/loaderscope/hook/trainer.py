@@ -11,6 +11,7 @@ from math import nan
 from threading import get_ident
 from typing import TYPE_CHECKING
 
+from loaderscope.adapters import pytorch
 from loaderscope.census import inspection
 from loaderscope.census.survey import take_census
 from loaderscope.census.walker import loader_roots
@@ -24,14 +25,14 @@ from loaderscope.model.marks import TICKET
 if TYPE_CHECKING:
     from multiprocessing.process import BaseProcess
 
-    from loaderscope.hook.protocols import DataLoader, LoaderIterator
+    from loaderscope.adapters.pytorch import Loader, LoaderIterator
 
 ATTRIBUTE = "_loaderscope"
 _CENSUS_SECONDS = 0.08
 _CENSUS_SHARE = 0.002
 _pack_batch = spool.BATCH.pack
 
-before_epoch: list[Callable[[DataLoader, int], None]] = []
+before_epoch: list[Callable[[Loader, int], None]] = []
 """Called with the loader and its number whenever an iterator is made, before any worker starts."""
 at_next_batch: list[Callable[[], None]] = []
 """Each is called once, on the loop's own thread, before the next batch is asked for."""
@@ -44,7 +45,7 @@ _census_spent = 0.0
 class Iteration:
     """Lives on torch's iterator and never refers to it, so that workers shut down exactly when they would have."""
 
-    def __init__(self, loader: DataLoader, known: loaders.Known) -> None:
+    def __init__(self, loader: Loader, known: loaders.Known) -> None:
         self._recipe = loaders.recipe_for(loader, known)
         self.number = known.number
         self.thread = get_ident()
@@ -58,7 +59,7 @@ class Iteration:
         self._returned = nan
 
     def announce(self, iterator: LoaderIterator, new_workers: bool) -> None:
-        self.workers = list(getattr(iterator, "_workers", ()))
+        self.workers = pytorch.workers(iterator)
         self.announced = True
         self.waiting_since = None
         self._returned = nan
@@ -78,9 +79,9 @@ class Iteration:
             if self.workers and channel.on:
                 if not self._is_measured:  # not in `announce`, where the sampler has yet to start
                     self._is_measured = True
-                    channel.send(spool.EpochSized(self.number, loaders.epoch_samples(iterator)))
-                task = iterator._task_info.get(iterator._rcvd_idx)
-                self._worker = task[0] if task and getattr(iterator, "_in_order", True) else -1
+                    samples = pytorch.epoch_samples(iterator, inspection.frame_variables)
+                    channel.send(spool.EpochSized(self.number, samples))
+                self._worker = pytorch.awaited_worker(iterator)
             self.thread = get_ident()
             self.profiler = type(sys.getprofile())
             inspection.note_tracing()
@@ -95,7 +96,7 @@ class Iteration:
             self.waiting_since = None
             if asked is None:
                 return
-            timer = None if self.workers else getattr(iterator.__dict__.get("_dataset_fetcher"), "timer", None)
+            timer = None if self.workers else getattr(pytorch.own_fetcher(iterator), "timer", None)
             fetch, collate = (timer.fetch, timer.collate) if timer else (nan, nan)
             step = asked - self._returned
             self._returned = now
@@ -128,7 +129,7 @@ def forget() -> None:
 
 
 @guarded
-def begin(iterator: LoaderIterator, loader: DataLoader) -> None:
+def begin(iterator: LoaderIterator, loader: Loader) -> None:
     """An iterator is being made. Its workers have not started yet."""
     inspection.note_tracing()
     known = loaders.recognise(loader)
@@ -138,7 +139,7 @@ def begin(iterator: LoaderIterator, loader: DataLoader) -> None:
         _begin(iterator, loader, known)
 
 
-def _begin(iterator: LoaderIterator, loader: DataLoader, known: loaders.Known) -> None:
+def _begin(iterator: LoaderIterator, loader: Loader, known: loaders.Known) -> None:
     if not _began:
         _say_hello()
     exits.report()
@@ -147,13 +148,13 @@ def _begin(iterator: LoaderIterator, loader: DataLoader, known: loaders.Known) -
     known.settings = settings
     if changed:
         channel.send(spool.LoaderSeen(known.number, settings))
-    if settings.num_workers or getattr(iterator, "_world_size", 1) > 1:
+    if settings.num_workers or pytorch.distributed_rank(iterator) is not None:
         _take_census(loader, known, force=changed)
     wants_digests = changed and settings.num_workers > 1
     multiprocessing.current_process()._config[TICKET] = (channel.pid, known.number, wants_digests)  # type: ignore[attr-defined]
     iteration = iterator.__dict__[ATTRIBUTE] = Iteration(loader, known)
     iterations.add(iteration)
-    if not settings.num_workers:  # nothing has to start, and torch will not call `_reset`
+    if not settings.num_workers:  # nothing has to start, and `restart` will not be called
         iteration.announce(iterator, new_workers=False)
     channel.send(spool.EpochBegan(known.number, new_workers=settings.num_workers > 0))
 
@@ -168,7 +169,7 @@ def resume(iterator: LoaderIterator) -> None:
 
 
 @guarded
-def restart(iterator: LoaderIterator, loader: DataLoader) -> None:
+def restart(iterator: LoaderIterator, loader: Loader) -> None:
     """The workers have started, or have resumed."""
     if iterator.__dict__.get(ATTRIBUTE) not in iterations:  # made before this run began
         begin(iterator, loader)
@@ -176,7 +177,7 @@ def restart(iterator: LoaderIterator, loader: DataLoader) -> None:
     iteration.announce(iterator, new_workers=not iteration.announced)
 
 
-def _take_census(loader: DataLoader, known: loaders.Known, force: bool) -> None:
+def _take_census(loader: Loader, known: loaders.Known, force: bool) -> None:
     """Before the fork, where touching the objects copies nothing. All of them share a small budget of time."""
     global _census_spent
     now = time.monotonic()

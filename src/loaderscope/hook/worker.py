@@ -9,13 +9,14 @@ import threading
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from loaderscope.adapters import pytorch
 from loaderscope.census import inspection
 from loaderscope.hook import channel, fetching, guard, helper
 from loaderscope.model import spool
 from loaderscope.model.marks import TICKET
 
 if TYPE_CHECKING:
-    from loaderscope.hook.protocols import WorkerInfo
+    from loaderscope.adapters.pytorch import WorkerInfo
 
 _begun = False
 
@@ -28,7 +29,7 @@ def forget() -> None:
 
 def is_worker_loop(frame: FrameType) -> bool:
     return (
-        frame.f_code.co_name == "_worker_loop"
+        frame.f_code.co_name == pytorch.WORKER_LOOP
         and multiprocessing.parent_process() is not None
         and threading.current_thread() is threading.main_thread()
     )

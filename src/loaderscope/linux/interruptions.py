@@ -10,6 +10,7 @@ import os
 import signal
 import threading
 import traceback
+from collections.abc import Callable, Iterator
 from types import FrameType, TracebackType
 
 
@@ -34,11 +35,28 @@ def wait_before_forks(lock: threading.RLock, seconds: float) -> None:
 
     Without running Python code in the parent, since what a handler raises in a fork's callback is dropped.
     """
-    # Lazy, so each fork takes one step: the lock is released at once, and only if it was had.
     attempts = iter(functools.partial(lock.acquire, timeout=seconds), None)
+    os.register_at_fork(before=_releasing_if(attempts, lock))
+    _free_in_children(lock)
+
+
+def hold_across_forks(lock: threading.RLock, seconds: float) -> None:
+    """The same, but no other thread can take the lock until the fork is done."""
+    # It is not held after a timeout, or when this was called in the middle of the fork.
+    is_held = map(operator.methodcaller("_is_owned"), itertools.repeat(lock))
+    acquire = functools.partial(lock.acquire, timeout=seconds)
+    os.register_at_fork(before=acquire, after_in_parent=_releasing_if(is_held, lock))
+    _free_in_children(lock)
+
+
+def _releasing_if(conditions: Iterator[bool], lock: threading.RLock) -> Callable[[], object]:
+    """Built-ins only. They are lazy, so each call takes the next condition, and releases the lock if it is true."""
     releases = {True: lock.release, False: tuple}
-    steps = map(operator.methodcaller("__call__"), map(releases.__getitem__, attempts))
-    os.register_at_fork(before=steps.__next__, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+    return map(operator.methodcaller("__call__"), map(releases.__getitem__, conditions)).__next__
+
+
+def _free_in_children(lock: threading.RLock) -> None:
+    os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def _code_of(handler: object) -> object:

@@ -20,7 +20,7 @@ class Program(enum.Enum):
 class TrialModule(enum.Enum):
     """A module of a trial that brings torch with it."""
 
-    SNAPSHOTS = "loaderscope.hook.snapshots"
+    FORKING = "loaderscope.hook.forking"
     """The hook imports it when a trial asks."""
     READING = "loaderscope.trials.child.reading"
     """The supervisor looks for its file in a stack."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from loaderscope.adapters import pytorch
 from loaderscope.census import inspection, sizes
 from loaderscope.census.survey import take_census
 from loaderscope.hook import fetching, frames, garbage, guard
@@ -19,13 +20,12 @@ def answer(request: TakeCensus) -> Census:
 def _roots() -> dict[str, object]:
     roots: dict[str, object] = {}
     for fetcher in list(fetching.fetchers):
-        stored = vars(fetcher)
-        found = {"dataset": stored.get("dataset"), "collate_fn": fetcher.timer.collate_fn}
-        roots |= found | {"the dataset's iterator": stored.get("dataset_iter")}
+        found = {"dataset": vars(fetcher).get("dataset"), "collate_fn": fetcher.timer.collate_fn}
+        roots |= found | {"the dataset's iterator": pytorch.stream_of(fetcher)}
     running = frames.running_frames()
     if guard.is_worker:
-        queue = inspection.frame_variables(running[-1]).get("data_queue") if running else None
-        return {UNSENT_BATCHES: getattr(queue, "_buffer", None)} | roots
+        variables = inspection.frame_variables(running[-1]) if running else {}
+        return {UNSENT_BATCHES: pytorch.unsent_batches(variables)} | roots
     # The user's own variables name a thing best. A framework's `self` comes last.
     for frame in sorted(running, key=lambda frame: not inspection.is_user_file(frame.f_code.co_filename)):
         function, file, _ = frames.position_of(frame)
@@ -34,6 +34,6 @@ def _roots() -> dict[str, object]:
                 continue  # holding it during the census could cost a job at its GPU's limit its life
             if inspection.is_user_file(file):
                 roots.setdefault(f"{name} (in {function})", value)
-            elif name == "self" and "torch" not in file.split("/"):
+            elif name == "self" and not pytorch.is_torch_file(file):
                 roots.setdefault(type(value).__name__, value)
     return roots | {"__main__": sys.modules["__main__"]}

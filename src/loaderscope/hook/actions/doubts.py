@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from loaderscope.census import doubts
 from loaderscope.census.walker import loader_roots
+from loaderscope.fixes import settings
 from loaderscope.hook import garbage, loaders
 from loaderscope.model.probes import Doubts, FindDoubts
 
@@ -14,8 +15,8 @@ def answer(request: FindDoubts) -> Doubts:
         for number in loaders.numbers():
             if roots := loader_roots(loaders.by_number(number)):
                 found[number] = {
-                    "persistent-workers": doubts.about_persistent_workers(roots),
-                    "start-method": doubts.about_spawning(roots),
-                    "workers": doubts.about_more_workers(roots),
+                    settings.PERSISTENT_WORKERS.name: doubts.about_persistent_workers(roots),
+                    settings.START_METHOD.name: doubts.about_spawning(roots),
+                    settings.WORKERS.name: doubts.about_more_workers(roots),
                 }
     return Doubts(found)

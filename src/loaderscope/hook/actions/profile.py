@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import TypeVar
 
+from loaderscope.adapters import pytorch
 from loaderscope.census.inspection import is_user_file
 from loaderscope.hook import fetching, frames, helper
 from loaderscope.hook.actions import stacks
@@ -70,7 +71,7 @@ def _largest(weights: dict[Key, float], most: int) -> list[tuple[Key, float]]:
 def _inside_fetch() -> list[Position]:
     """The frames above torch's fetcher, or the fetcher's own when it calls native code."""
     positions = [frames.position_of(frame) for frame in frames.running_frames()]
-    depth = next((depth for depth, (_, file, _) in enumerate(positions) if file.endswith("_utils/fetch.py")), None)
+    depth = next((depth for depth, (_, file, _) in enumerate(positions) if pytorch.is_fetcher_file(file)), None)
     return [] if depth is None else positions[: depth or 1]
 
 

@@ -19,7 +19,7 @@ _IDLE_SHARE = 0.03
 
 
 def answer(request: TakeSnapshot) -> Forked:
-    fork = _Fork(helper.import_safely(TrialModule.SNAPSHOTS.value).take, request.loader, request.work)
+    fork = _Fork(helper.import_safely(TrialModule.FORKING.value).take, request.loader, request.work)
     trainer.at_next_batch.append(fork.attempt)
     try:
         _await(fork)

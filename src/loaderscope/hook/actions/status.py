@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import traceback
 
+from loaderscope.adapters import pytorch
 from loaderscope.hook import exits, trainer
 from loaderscope.model.probes import LoopStatus, ReadStatus
 
@@ -24,5 +25,5 @@ def _is_in_loader(thread: int) -> bool:
     """An iterator that failed to start lives on in its traceback, and seems to be starting still."""
     frame = sys._current_frames().get(thread)
     return frame is not None and any(
-        each.f_code.co_filename.endswith("dataloader.py") for each, _ in traceback.walk_stack(frame)
+        pytorch.is_loader_file(each.f_code.co_filename) for each, _ in traceback.walk_stack(frame)
     )
