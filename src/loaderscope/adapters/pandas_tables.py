@@ -1,7 +1,5 @@
 """What loaderscope knows of how pandas keeps a DataFrame or a Series: in blocks of columns."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple

@@ -8,7 +8,7 @@ import sys
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.process import BaseProcess
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 LOADER_MODULE = "torch.utils.data.dataloader"
 WORKER_LOOP = "_worker_loop"
@@ -18,56 +18,55 @@ _MAP_STYLE = 0
 _DEFAULT_PREFETCH = 2
 
 
-class Loader(Protocol):
-    """A DataLoader's public side."""
+if TYPE_CHECKING:  # a job need not spend its time on defining them
 
-    dataset: object
-    num_workers: int
-    batch_size: int | None
-    prefetch_factor: int | None
-    persistent_workers: bool
-    pin_memory: bool
-    sampler: Any
-    batch_sampler: Any
-    generator: Any
-    collate_fn: Callable[[Any], object]
-    worker_init_fn: Callable[[int], None] | None
-    multiprocessing_context: Any
+    class Loader(Protocol):
+        """A DataLoader's public side."""
 
-    def __iter__(self) -> LoaderIterator: ...
-    def __len__(self) -> int: ...
+        dataset: object
+        num_workers: int
+        batch_size: int | None
+        prefetch_factor: int | None
+        persistent_workers: bool
+        pin_memory: bool
+        sampler: Any
+        batch_sampler: Any
+        generator: Any
+        collate_fn: Callable[[Any], object]
+        worker_init_fn: Callable[[int], None] | None
+        multiprocessing_context: Any
 
+        def __iter__(self) -> LoaderIterator: ...
+        def __len__(self) -> int: ...
 
-class LoaderIterator(Protocol):
-    """What `iter(loader)` gives. Read it only through this module. The last five exist only with workers."""
+    class LoaderIterator(Protocol):
+        """What `iter(loader)` gives. Read it only through this module. The last five exist only with workers."""
 
-    _dataset: object
-    _collate_fn: object
-    _sampler_iter: object
-    _rank: int
-    _workers: list[BaseProcess]
-    _task_info: dict[int, tuple[int, ...]]
-    _rcvd_idx: int
-    _data_queue: Any
-    _tasks_outstanding: int
+        _dataset: object
+        _collate_fn: object
+        _sampler_iter: object
+        _rank: int
+        _workers: list[BaseProcess]
+        _task_info: dict[int, tuple[int, ...]]
+        _rcvd_idx: int
+        _data_queue: Any
+        _tasks_outstanding: int
 
-    def __iter__(self) -> LoaderIterator: ...
-    def __next__(self) -> object: ...
+        def __iter__(self) -> LoaderIterator: ...
+        def __next__(self) -> object: ...
 
+    class Fetcher(Protocol):
+        """Makes a batch from its indices, in whichever process does the loading."""
 
-class Fetcher(Protocol):
-    """Makes a batch from its indices, in whichever process does the loading."""
+        dataset: object
+        collate_fn: Callable[[Any], object]
+        auto_collation: bool
 
-    dataset: object
-    collate_fn: Callable[[Any], object]
-    auto_collation: bool
+        def fetch(self, possibly_batched_index: object) -> object: ...
 
-    def fetch(self, possibly_batched_index: object) -> object: ...
-
-
-class WorkerInfo(Protocol):
-    id: int
-    num_workers: int
+    class WorkerInfo(Protocol):
+        id: int
+        num_workers: int
 
 
 # What can be wrapped
@@ -162,6 +161,11 @@ def own_fetcher(iterator: LoaderIterator) -> Fetcher | None:
 def stream_of(fetcher: Fetcher) -> object:
     """The running iterator of an iterable dataset, or None."""
     return vars(fetcher).get("dataset_iter")
+
+
+def makes_batches(fetcher: Fetcher) -> bool:
+    """Whether its `collate_fn` is given a list of samples, and not just one."""
+    return fetcher.auto_collation
 
 
 def reads_a_stream(fetcher: Fetcher) -> bool:

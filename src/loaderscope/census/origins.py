@@ -1,7 +1,5 @@
 """Where each loader was made, without keeping any of them alive."""
 
-from __future__ import annotations
-
 import functools
 import sys
 import weakref

@@ -6,7 +6,6 @@ import gc
 import itertools
 import sys
 import types
-from dataclasses import dataclass, field
 from typing import Any
 
 from loaderscope.adapters import pillow, pytorch
@@ -19,19 +18,21 @@ _DEEPEST_GRAPH = 10_000
 _NOT_DATA = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.FrameType)
 
 
-@dataclass
 class Estimate:
-    object_bytes: float = 0
-    """Python objects. Reading one writes its reference count, so forked workers copy these."""
-    buffer_bytes: float = 0
-    """Array data and the container's own table, which reading leaves shared."""
-    descriptors: float = 0
-    """Open files and shared-memory tensors."""
-    tensors: float = 0
-    holds_graph: bool = False
-    """Some tensor still has its autograd graph, whose memory is not counted here."""
-    addresses: list[int] = field(default_factory=list)
-    """Where some of the objects lie, to look their pages up from outside."""
+    """No dataclass, since defining one takes a job longer than importing the rest of this module."""
+
+    def __init__(self, *, buffer_bytes: float = 0, tensors: float = 0, holds_graph: bool = False) -> None:
+        self.object_bytes = 0.0
+        """Python objects. Reading one writes its reference count, so forked workers copy these."""
+        self.buffer_bytes = buffer_bytes
+        """Array data and the container's own table, which reading leaves shared."""
+        self.descriptors = 0.0
+        """Open files and shared-memory tensors."""
+        self.tensors = tensors
+        self.holds_graph = holds_graph
+        """Some tensor still has its autograd graph, whose memory is not counted here."""
+        self.addresses: list[int] = []
+        """Where some of the objects lie, to look their pages up from outside."""
 
     @property
     def bytes(self) -> float:

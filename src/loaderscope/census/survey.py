@@ -6,7 +6,6 @@ import collections
 import functools
 import gc
 import io
-import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +19,7 @@ from loaderscope.model.actions import Census, Holder, as_json
 _SMALLEST_BUFFER = 2**20
 _MOST_REPORTED = 24
 _FILE_WRAPPERS = (io.BufferedReader, io.BufferedRandom)
-_DESCRIPTOR_NAME = re.compile(r"(.*_)?(fd|fh|fileno|descriptor|handle|file)", re.IGNORECASE)
+_DESCRIPTOR_WORDS = ("fd", "fh", "fileno", "descriptor", "handle", "file")
 _CACHED_FUNCTION = type(functools.lru_cache(len))
 
 
@@ -48,7 +47,7 @@ def take_census(roots: Mapping[str, object], *, seconds: float, entries: int, mo
         if place.link == "attribute" and not growth and "__iter__" in vars(type(value)) and len(stages) < 32:
             stages[type(value).__name__] = None
         if type(value) is int and place.link in ("attribute", "global"):
-            if _DESCRIPTOR_NAME.fullmatch(str(place.key)):  # `channels = 3` is not descriptor 3
+            if str(place.key).rpartition("_")[2].lower() in _DESCRIPTOR_WORDS:  # `channels = 3` is not descriptor 3
                 numbers.setdefault(value, place.path)
         elif (descriptor := _descriptor(value)) is not None:
             files.setdefault(descriptor, _owner(place))
@@ -59,7 +58,8 @@ def take_census(roots: Mapping[str, object], *, seconds: float, entries: int, mo
                 _holder(place, depth, sizes.Estimate(tensors=depth, holds_graph=True))._replace(type="graph")
             )
         elif (buffer := sizes.buffer_size(value) or _grown_text(value)) >= _SMALLEST_BUFFER:
-            found = sizes.Estimate(buffer_bytes=buffer, addresses=[] if growth else sizes.buffer_pages(value))
+            found = sizes.Estimate(buffer_bytes=buffer)
+            found.addresses = [] if growth else sizes.buffer_pages(value)
             holders.append(_holder(place, None, found))
     for total, place, contents in sorted(large, key=lambda found: -found[0]):
         if time.thread_time() > deadline:

@@ -1,7 +1,5 @@
 """A bounded, breadth-first walk from named roots to everything they hold."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import gc

@@ -27,7 +27,7 @@ _MOST_PARTS = 256
 
 class Digester:
     def __init__(self, fetcher: Fetcher) -> None:
-        self._batched = fetcher.auto_collation
+        self._batched = pytorch.makes_batches(fetcher)
         self._left = _MOST_STREAMED if pytorch.reads_a_stream(fetcher) else _MOST_INDEXED
         self._seconds = _SECONDS
         self._is_first = True

@@ -1,7 +1,5 @@
 """How workers ended. None is reaped or kept alive here, since torch's own checks depend on that."""
 
-from __future__ import annotations
-
 import os
 from multiprocessing.process import BaseProcess
 from typing import NamedTuple

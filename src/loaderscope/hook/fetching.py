@@ -46,24 +46,29 @@ class Timer:
         self.collate = time.monotonic() - started
         return batch
 
-    @guard.guarded
     def report_start(self, started: float, indices: object) -> None:
-        numbers = whole_indices(indices, spool.MOST_INDICES)
-        head = spool.FETCH_START.pack(started, len(indices) if type(indices) is list else 1)
-        channel.send_frame(spool.FETCH_START_FRAME, head + spool.pack_indices(numbers))
+        try:
+            numbers = whole_indices(indices, spool.MOST_INDICES)
+            head = spool.FETCH_START.pack(started, len(indices) if type(indices) is list else 1)
+            channel.send_frame(spool.FETCH_START_FRAME, head + spool.pack_indices(numbers))
+        except Exception as error:  # noqa: BLE001 - the guard
+            guard.caught(error)
 
-    @guard.guarded
     def report_end(self) -> None:
-        body = spool.FETCH_END.pack(time.monotonic(), self.fetch, self.collate, self._position % 2**32)
-        channel.send_frame(spool.FETCH_END_FRAME, body)
-        self._position += 1
+        try:
+            body = spool.FETCH_END.pack(time.monotonic(), self.fetch, self.collate, self._position % 2**32)
+            channel.send_frame(spool.FETCH_END_FRAME, body)
+            self._position += 1
+        except Exception as error:  # noqa: BLE001 - the guard
+            guard.caught(error)
 
 
 def whole_indices(indices: object, most: int) -> list[int]:
     """Only whole numbers are kept. Any other key could be sample data."""
     listed: list[Any] = indices[:most] if type(indices) is list else [indices]
-    if listed and type(listed[0]).__module__ == "numpy" and type(listed[0]).__name__.startswith(("int", "uint")):
-        listed = [int(index) for index in listed if type(index) is type(listed[0])]
+    kind = type(listed[0]) if listed else int
+    if kind is not int and kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint")):
+        listed = [int(index) for index in listed if type(index) is kind]
     return [index for index in listed if type(index) is int and -(2**63) <= index < 2**63]
 
 
@@ -93,8 +98,8 @@ def _timed(base: type[Fetcher]) -> type:
         started = time.monotonic()
         current = (started, possibly_batched_index)
         timer.reported_start = guard.is_worker or not timer.fetch < _HOT_LOOP_SECONDS
-        if timer.reported_start:
-            timer.report_start(*current)
+        if timer.reported_start and channel.on:
+            timer.report_start(started, possibly_batched_index)
         timer.fetch = timer.collate = nan
         try:
             batch = base.fetch(self, possibly_batched_index)
@@ -102,7 +107,7 @@ def _timed(base: type[Fetcher]) -> type:
             return batch
         finally:
             current = None
-            if guard.is_worker:
+            if guard.is_worker and channel.on:
                 timer.report_end()
 
     return type(base.__name__, (base,), {"fetch": fetch, "__module__": base.__module__})

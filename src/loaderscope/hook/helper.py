@@ -39,12 +39,14 @@ def start(*, worker: int | None = None, trainer: int | None = None, loader: int 
     """A worker gives its number, its trainer's pid and its loader."""
     global _pipe, stopping
     path = f"{channel.spool}/{spool.request_pipe(channel.pid)}"
-    anonymous, read = _starting_figures()
+    tracebacks.disarm()  # so that its signal counts as free
+    status = procfs.status(None)
+    # A worker can grow and read a lot before the collector first sees it.
     hello = spool.Hello(
         executable=sys.executable,
         gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
-        anonymous=anonymous,
-        read=read,
+        anonymous=_whole(status.anonymous) if status else None,
+        read=_whole(procfs.traffic(None).all_read),
         worker=worker,
         trainer=trainer,
         loader=loader,
@@ -56,15 +58,9 @@ def start(*, worker: int | None = None, trainer: int | None = None, loader: int 
         _pipe = OwnFile(path, os.O_RDWR | os.O_NONBLOCK)
         stopping = threading.Event()
         listening = threading.Event()
-        start_thread(_serve, _pipe, stopping, tracebacks.arm(crashes=worker is not None), listening)
+        start_thread(_serve, _pipe, stopping, tracebacks.arm(status, crashes=worker is not None), listening)
         # A first fetch that never lets go of the GIL would otherwise keep the thread from announcing itself.
         listening.wait(_START_PATIENCE)
-
-
-def _starting_figures() -> tuple[int | None, int | None]:
-    """Anonymous memory and bytes read. A worker can grow a lot before the collector first sees it."""
-    status = procfs.status(None)
-    return _whole(status.anonymous) if status else None, _whole(procfs.traffic(None).all_read)
 
 
 def _whole(size: float) -> int | None:

@@ -11,9 +11,20 @@ from typing import TYPE_CHECKING
 
 from loaderscope.adapters import pytorch
 from loaderscope.census import origins
-from loaderscope.hook import actions, channel, children, fetching, guard, helper, loaders, trainer, wiring, worker
+from loaderscope.hook import (
+    SITE_FOLDER,
+    actions,
+    channel,
+    children,
+    fetching,
+    guard,
+    helper,
+    loaders,
+    trainer,
+    wiring,
+    worker,
+)
 from loaderscope.hook.actions import census, vitals  # noqa: F401 - so that forked workers need not import them
-from loaderscope.hook.site import _loaderscope_boot
 from loaderscope.model import marks
 
 if TYPE_CHECKING:
@@ -21,6 +32,7 @@ if TYPE_CHECKING:
     from loaderscope.hook.fetching import Fetcher
 
 Method = Callable[..., object]
+_BOOT_FILE = f"{SITE_FOLDER}/_loaderscope_boot.py"
 _originals: list[tuple[type, str, object, object]] = []
 
 
@@ -54,7 +66,8 @@ def install(spool: str) -> None:
 
 
 def uninstall() -> None:
-    _loaderscope_boot.disarm()
+    # The boot file may still be waiting for torch.
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not hasattr(finder, "loaderscope_spool")]
     helper.stop()
     channel.disconnect()
     _forget()
@@ -169,7 +182,7 @@ class _ArmsWhenUnpickled:
             "    arm(spool)\n"
             "except Exception: pass"
         )
-        return exec, (source, {"__file__": _loaderscope_boot.__file__, "spool": self._spool})
+        return exec, (source, {"__file__": _BOOT_FILE, "spool": self._spool})
 
 
 def travel_with_processes(spool: str) -> None:

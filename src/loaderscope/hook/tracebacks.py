@@ -18,13 +18,12 @@ _signal: int | None = None
 _catches_crashes = False
 
 
-def arm(crashes: bool) -> int | None:
+def arm(status: procfs.Status | None, crashes: bool) -> int | None:
     """Returns the signal that now dumps this process's stacks, if a free one was found."""
     global _file, _signal, _catches_crashes
-    disarm()
     path = f"{channel.spool}/{spool.traceback_file(channel.pid)}"
     _file = OwnFile(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-    _signal = _free_signal()
+    _signal = _free_signal(status) if status else None
     if _signal is not None:
         faulthandler.register(_signal, _file.fileno(), all_threads=True)
     if crashes and faulthandler.is_enabled() and "ipykernel" in sys.modules:
@@ -56,10 +55,7 @@ def _take_over_from_jupyter() -> None:
         reinstall()
 
 
-def _free_signal() -> int | None:
-    status = procfs.status(None)
-    if status is None:
-        return None
+def _free_signal(status: procfs.Status) -> int | None:
     taken = status.caught | status.ignored
     candidates = range(signal.SIGRTMAX - 5, signal.SIGRTMAX - 12, -1)
     return next((number for number in candidates if not procfs.has_signal(taken, number)), None)

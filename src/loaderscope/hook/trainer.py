@@ -83,8 +83,10 @@ class Iteration:
                     channel.send(spool.EpochSized(self.number, samples))
                 self._worker = pytorch.awaited_worker(iterator)
             self.thread = get_ident()
-            self.profiler = type(sys.getprofile())
-            inspection.note_tracing()
+            profiler = sys.getprofile()
+            self.profiler = type(profiler)
+            if profiler is not None or inspection.job_is_traced or sys.gettrace() is not None:  # spares a call
+                inspection.note_tracing()
             self.waiting_since = time.monotonic()
         except Exception as error:  # noqa: BLE001 - the guard
             guard.caught(error)
@@ -96,13 +98,16 @@ class Iteration:
             self.waiting_since = None
             if asked is None:
                 return
-            timer = None if self.workers else getattr(pytorch.own_fetcher(iterator), "timer", None)
-            fetch, collate = (timer.fetch, timer.collate) if timer else (nan, nan)
             step = asked - self._returned
             self._returned = now
-            record = _pack_batch(self.number, self._worker, asked, now - asked, step, fetch, collate)
+            timer = None if self.workers else getattr(pytorch.own_fetcher(iterator), "timer", None)
+            if timer is None:
+                record = _pack_batch(self.number, self._worker, asked, now - asked, step, nan, nan)
+                channel.send_batch(record, now, may_hold=True)
+                return
+            record = _pack_batch(self.number, self._worker, asked, now - asked, step, timer.fetch, timer.collate)
             # Until this arrives, the collector takes a fetch whose start it has heard of to be still under way.
-            channel.send_batch(record, now, not (timer and timer.reported_start))
+            channel.send_batch(record, now, not timer.reported_start)
         except Exception as error:  # noqa: BLE001 - the guard
             guard.caught(error)
 

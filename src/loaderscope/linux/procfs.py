@@ -1,9 +1,8 @@
 """A process's facts from /proc. OS errors are translated here: a process is `Gone`, or a value is None or NaN.
 
-A pid of None is this process. The hook reads here too, so nothing goes through a function that the job may mock.
+A pid of None is this process. The hook reads here too, so nothing goes through a function that the job may mock,
+and no annotation is postponed, which would make the records slower to define.
 """
-
-from __future__ import annotations
 
 import math
 import os

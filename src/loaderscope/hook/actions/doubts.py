@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from loaderscope.census import doubts
 from loaderscope.census.walker import loader_roots
-from loaderscope.fixes import settings
 from loaderscope.hook import garbage, loaders
 from loaderscope.model.probes import Doubts, FindDoubts
 
@@ -14,9 +13,10 @@ def answer(request: FindDoubts) -> Doubts:
     with garbage.not_collected():
         for number in loaders.numbers():
             if roots := loader_roots(loaders.by_number(number)):
+                # By name, since an ordinary job does not load the fixes. A test ties these to their descriptions.
                 found[number] = {
-                    settings.PERSISTENT_WORKERS.name: doubts.about_persistent_workers(roots),
-                    settings.START_METHOD.name: doubts.about_spawning(roots),
-                    settings.WORKERS.name: doubts.about_more_workers(roots),
+                    "persistent-workers": doubts.about_persistent_workers(roots),
+                    "start-method": doubts.about_spawning(roots),
+                    "workers": doubts.about_more_workers(roots),
                 }
     return Doubts(found)
