@@ -67,8 +67,8 @@ def test_a_straggler_is_named_whatever_the_clocks_and_pids(tmp_path, skew):
     (straggler,) = found(tmp_path, "rank-straggler")
     assert (straggler.culprit, straggler.rank) == ("rank 2", 2)
     assert "its share of the data" in straggler.outlook
-    processes = report(RunFolder(tmp_path))["processes"]
-    assert [(each["pid"], each["rank"]) for each in processes] == [(100, 0), (101, 1), (100, 2), (101, 3)]
+    processes = report(RunFolder(tmp_path)).processes
+    assert [(each.pid, each.rank) for each in processes] == [(100, 0), (101, 1), (100, 2), (101, 3)]
 
 
 @pytest.mark.parametrize("skew", [-7200, 7200])

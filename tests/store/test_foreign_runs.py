@@ -42,7 +42,7 @@ def read_everything(path, plots=False):
     folder, run = RunFolder(path), loaderscope.open_run(path)
     shown = {"terminal": command("report", path) + command("compare", path, FORMAT_1)}
     shown["notebook"] = "".join(each._repr_html_() for each in [run, *run.findings()])
-    json.dumps(report(folder), allow_nan=False)
+    json.dumps(report(folder).as_json(), allow_nan=False)
     assert all(len(frame.columns) for frame in (run.memory, run.totals, run.batches, run.gpu))
     for listed in captures.listed(folder):
         try:
@@ -62,7 +62,7 @@ def test_a_format_1_run_opens_whole():
     """Never record this fixture anew. It stands for the runs that users already have."""
     expected = json.loads(FORMAT_1.with_suffix(".json").read_text())
     folder, run = RunFolder(FORMAT_1), loaderscope.open_run(FORMAT_1)
-    assert_contains(report(folder), expected["report"])
+    assert_contains(report(folder).as_json(), expected["report"])
     for name, sums in expected["sums"].items():
         assert getattr(run, name)[list(sums)].sum().to_dict() == pytest.approx(sums)
     (listed,) = captures.listed(folder)
@@ -152,7 +152,7 @@ def test_a_torn_tail_costs_only_the_last_record(run):
     for name in ("batch.0.000001.bin", "events.jsonl"):
         os.truncate(run / NODE / name, (run / NODE / name).stat().st_size - 3)
     assert len(loaderscope.open_run(run).batches) == whole - 1
-    assert report(RunFolder(run))["findings"] == report(RunFolder(FORMAT_1))["findings"]
+    assert report(RunFolder(run)).findings == report(RunFolder(FORMAT_1)).findings
 
 
 @pytest.mark.parametrize("name", [NODE, "nodes", f"{NODE}/events.jsonl", f"{NODE}/batch.0.000001.bin"])
@@ -172,7 +172,7 @@ def test_huge_and_deep_files_take_little_memory(run):
     with open(run / NODE / "events.jsonl", "ab") as events:
         events.write(b'{"kind":"gap","time":1,"what":' + b"[" * 10**6 + b"\n")
     tracemalloc.start()
-    assert report(RunFolder(run))["findings"]
+    assert report(RunFolder(run)).findings
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 200 * 2**20

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from loaderscope.cli import output
-from loaderscope.diagnosis.finding import from_json
+from loaderscope.diagnosis.finding import Finding
 from loaderscope.model import words
 from loaderscope.render.finding import as_text, lay_out
 from loaderscope.store.secrets import MASK
+
+if TYPE_CHECKING:
+    from loaderscope.diagnosis.report import LoaderFigures, ProcessFigures, RunReport
 
 _MOST_ROWS = 24
 
@@ -34,53 +38,56 @@ def command(
 
         output.save(html, html_report(folder))
     if json:
-        output.as_json(document)
+        output.as_json(document.as_json())
     elif html is not None:
         output.line(f"Wrote {html}")
     else:
-        output.line(f"{document['run']}: {document['status']}", "bold")
-        output.line(document["command"], "dim")
+        output.line(f"{document.run}: {document.status}", "bold")
+        output.line(document.command, "dim")
         attached = any(node.about.mode == "attach" for node in folder.nodes)
         if unseen := blind_spots(folder):
             output.line()
             output.line(" ".join(unseen), "yellow")
-        elif not document["findings"]:
+        elif not document.findings:
             output.line()
-            if document["status"] not in ("running", "finished"):
+            if document.status not in ("running", "finished"):
                 output.line("Nothing was found wrong with its loaders. The job's own output may say how it ended.")
             else:
                 output.line("Nothing was found from outside." if attached else "Nothing was found wrong.", "green")
-        typed = "COMMAND" if MASK in folder.command else folder.command
-        target = f"-- {typed}" if attached else shlex.quote(run) if run else ""
-        _print_findings(document["findings"], target)
+        target = shlex.quote(run) if run else ""
+        if attached:
+            target = "-- COMMAND" if MASK in folder.command else f"-- {folder.command}"
+        _print_findings(document.findings, target)
         _print_figures(document)
 
 
-def _print_findings(findings: list[dict[str, Any]], target: str = "") -> None:
+def _print_findings(findings: list[Finding], target: str) -> None:
     """`target` is what `loaderscope try` needs to reach the job."""
     for finding in findings:
         output.line()
-        for line in as_text(lay_out(from_json(finding), target)):
+        for line in as_text(lay_out(finding, target)):
             output.line(line.text, line.style, line.indent)
 
 
-def _print_figures(document: dict[str, Any]) -> None:
-    memory = document["memory"]
-    total, limit, rss = (words.size(memory[f"{name}_bytes"]) for name in ("peak_total", "limit", "peak_summed_rss"))
+def _print_figures(document: RunReport) -> None:
+    memory = document.memory
+    total = words.size(memory.peak_total_bytes)
+    limit = words.size(memory.limit_bytes)
+    rss = words.size(memory.peak_summed_rss_bytes)
     output.line()
-    if memory["peak_summed_rss_bytes"] is None:
+    if memory.peak_summed_rss_bytes is None:
         output.line("No memory has been sampled.")
     else:
         output.line(f"Peak total {total} of a limit of {limit}. Summed RSS, as htop shows it, peaked at {rss}.")
-    if document["loaders"]:
+    if document.loaders:
         output.line()
         headings = ["Rank", "Loader", "Dataset", "Made at", "Workers", "Batches", "Waiting", "Wait p50", "p95", "p99"]
-        _table(headings, [_loader_row(loader) for loader in document["loaders"]])
-    if document["processes"]:
+        _table(headings, [_loader_row(loader) for loader in document.loaders])
+    if document.processes:
         output.line()
-        _table(["Host", "Rank", "Process", "Starts", "Peak private", "Peak RSS"], _process_rows(document["processes"]))
+        _table(["Host", "Rank", "Process", "Starts", "Peak private", "Peak RSS"], _process_rows(document.processes))
     output.line()
-    for what, why in list(dict.fromkeys((gap["what"], gap["why"]) for gap in document["gaps"]))[:_MOST_ROWS]:
+    for what, why in list(dict.fromkeys((gap.what, gap.why) for gap in document.gaps))[:_MOST_ROWS]:
         output.line(f"Not measured ({what}): {why}", "dim")
 
 
@@ -90,28 +97,28 @@ def _table(headings: list[str], rows: list[list[object]]) -> None:
         output.line(f"… and {len(rows) - _MOST_ROWS:,} more, which --json lists.", "dim")
 
 
-def _loader_row(loader: dict[str, Any]) -> list[object]:
-    share = words.UNKNOWN if loader["waiting_share"] is None else f"{loader['waiting_share']:.0%}"
-    waits = [words.duration(wait and wait / 1000) for wait in loader["wait_ms"].values()]
-    named = [loader[name] for name in ("rank", "loader", "dataset", "created_at", "num_workers")]
-    return [*named, words.UNKNOWN if loader["batches"] is None else f"{loader['batches']:,}", share, *waits]
-
-
-def _process_rows(processes: list[dict[str, Any]]) -> list[list[object]]:
-    """A worker that restarts each epoch is one row."""
-    groups: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
-    for process in sorted(processes, key=lambda each: (each["rank"] is None, each["rank"] or 0)):
-        name = (
-            f"loader {process['loader']}, worker {process['worker']}"
-            if process["role"] == "worker"
-            else process["role"]
-        )
-        groups.setdefault((process["host"], process["rank"], name), []).append(process)
-    return [
-        [*key, len(group), *(words.size(_peak(group, column)) for column in ("peak_private_bytes", "peak_rss_bytes"))]
-        for key, group in groups.items()
+def _loader_row(loader: LoaderFigures) -> list[object]:
+    share = words.UNKNOWN if loader.waiting_share is None else f"{loader.waiting_share:.0%}"
+    waits = [
+        words.duration(wait and wait / 1000) for wait in (loader.wait_ms.p50, loader.wait_ms.p95, loader.wait_ms.p99)
     ]
+    named = [loader.rank, loader.loader, loader.dataset, loader.created_at, loader.num_workers]
+    return [*named, words.UNKNOWN if loader.batches is None else f"{loader.batches:,}", share, *waits]
 
 
-def _peak(processes: list[dict[str, Any]], column: str) -> int | None:
-    return max((process[column] for process in processes if process[column] is not None), default=None)
+def _process_rows(processes: list[ProcessFigures]) -> list[list[object]]:
+    """A worker that restarts each epoch is one row."""
+    groups: dict[tuple[str, int | None, str], list[ProcessFigures]] = {}
+    for process in sorted(processes, key=lambda each: (each.rank is None, each.rank or 0)):
+        name = f"loader {process.loader}, worker {process.worker}" if process.role == "worker" else process.role
+        groups.setdefault((process.host, process.rank, name), []).append(process)
+    rows: list[list[object]] = []
+    for key, group in groups.items():
+        private = _peak(each.peak_private_bytes for each in group)
+        rss = _peak(each.peak_rss_bytes for each in group)
+        rows.append([*key, len(group), private, rss])
+    return rows
+
+
+def _peak(sizes: Iterable[int | None]) -> str:
+    return words.size(max((size for size in sizes if size is not None), default=None))

@@ -40,17 +40,18 @@ def of_findings(run: RunFolder, findings: Sequence[Finding]) -> str:
 def of_run(run: RunFolder) -> str:
     run.refresh()
     reported = report(run)
-    memory = reported["memory"]
-    loaders = reported["loaders"]
-    facts = [f"Peak total {words.size(memory['peak_total_bytes'])}, of a limit of {words.size(memory['limit_bytes'])}."]
-    if memory["seconds_to_limit"] is not None:
-        facts.append(f"The limit is about {words.duration(memory['seconds_to_limit'])} away.")
+    memory = reported.memory
+    loaders = reported.loaders
+    facts = [f"Peak total {words.size(memory.peak_total_bytes)}, of a limit of {words.size(memory.limit_bytes)}."]
+    if memory.seconds_to_limit is not None:
+        facts.append(f"The limit is about {words.duration(memory.seconds_to_limit)} away.")
     rows = [
         _row(
             "td",
-            *(each["loader"], each["rank"], each["dataset"], each["num_workers"]),
-            words.UNKNOWN if each["batches"] is None else f"{each['batches']:,}",
-            *(_wait(each["wait_ms"][name]) for name in ("p50", "p99")),
+            *(each.loader, each.rank, each.dataset, each.num_workers),
+            words.UNKNOWN if each.batches is None else f"{each.batches:,}",
+            _wait(each.wait_ms.p50),
+            _wait(each.wait_ms.p99),
         )
         for each in loaders[:_MOST_LOADERS]
     ]
