@@ -12,8 +12,9 @@ import torch
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from loaderscope.census import inspection, sizes
-from loaderscope.census.survey import survey
+from loaderscope.census.survey import take_census
 from loaderscope.hook.digests import digest
+from loaderscope.model.actions import as_json
 
 GLOBAL_NAMES = [f"global {number}" for number in range(1000)]
 
@@ -23,7 +24,7 @@ def names(label):
 
 
 def holders(root, growth=False):
-    found = survey({"dataset": root}, seconds=30, entries=256, most=20_000, growth=growth)
+    found = as_json(take_census({"dataset": root}, seconds=30, entries=256, most=20_000, growth=growth))
     return {holder["path"]: holder for holder in found["holders"]}
 
 

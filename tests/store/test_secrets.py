@@ -11,7 +11,8 @@ import memray
 import pytest
 
 from loaderscope.captures import captures, pages
-from loaderscope.census.survey import survey
+from loaderscope.census.survey import take_census
+from loaderscope.model.actions import as_json
 from loaderscope.model.events import FindingsEvent
 from loaderscope.store import private, quotations, secrets
 from loaderscope.store.creation import create_node
@@ -135,7 +136,7 @@ def test_a_trials_texts_are_whole_only_for_its_user(tmp_path, monkeypatch):
 def test_a_census_names_a_key_by_its_position_unless_it_is_a_word_of_layout():
     keys = ["train", "image_paths", 3, "hunter2", "https://me:pw@host/a.tar", "jane_doe", 19700101, ("a", "b")]
     dataset = types.SimpleNamespace(splits={key: list(range(100)) for key in keys}, **{"Jane Doe": list(range(100))})
-    found = survey({"dataset": dataset}, seconds=60, entries=8, most=1000, growth=False)
+    found = as_json(take_census({"dataset": dataset}, seconds=60, entries=8, most=1000, growth=False))
     labels = ["'train'", "'image_paths'", "3", "#3", "#4", "#5", "#6", "#7"]
     expected = {f"dataset.splits[{label}]" for label in labels} | {"dataset.__dict__[#1]"}
     assert {holder["path"] for holder in found["holders"]} == expected

@@ -14,18 +14,13 @@ from loaderscope.census import inspection, sizes
 from loaderscope.census.walker import LARGE, Place, storable_label, walk
 from loaderscope.linux.interruptions import suppress
 from loaderscope.linux.unpatched import time
-from loaderscope.model.actions import Census, Holder, as_json
+from loaderscope.model.actions import Census, Holder
 
 _SMALLEST_BUFFER = 2**20
 _MOST_REPORTED = 24
 _FILE_WRAPPERS = (io.BufferedReader, io.BufferedRandom)
 _DESCRIPTOR_WORDS = ("fd", "fh", "fileno", "descriptor", "handle", "file")
 _CACHED_FUNCTION = type(functools.lru_cache(len))
-
-
-def survey(roots: Mapping[str, object], *, seconds: float, entries: int, most: int, growth: bool) -> dict[str, Any]:
-    """`take_census`, as plain JSON."""
-    return as_json(take_census(roots, seconds=seconds, entries=entries, most=most, growth=growth))
 
 
 def take_census(roots: Mapping[str, object], *, seconds: float, entries: int, most: int, growth: bool) -> Census:
