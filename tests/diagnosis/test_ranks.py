@@ -49,7 +49,7 @@ def write_node(run, paces, *, skew=0, holders=None, findings=(), total=8 * GIB, 
             starved = 2 * wait + extra
             row = PaceRow(start + second, key, 1, 2, 2 * (wait > 0), starved, starved, 2 * step, wait_p99=wait + extra)
             writer.add(records.PACE, row)
-    event("findings", findings=[each.as_json() for each in findings])
+    event("findings", findings=[dataclasses.asdict(each.as_stored()) for each in findings])
     if ends:
         event("end", status="finished", code=0)
     writer.close()

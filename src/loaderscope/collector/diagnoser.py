@@ -8,7 +8,7 @@ from loaderscope.collector.probes import Probes
 from loaderscope.diagnosis import rules
 from loaderscope.diagnosis.finding import Finding
 from loaderscope.diagnosis.forecast import Forecast
-from loaderscope.model.events import FindingsEvent, StoredFinding
+from loaderscope.model.events import FindingsEvent
 
 _REFRESH_SHARE = 0.05
 _LONGEST_REFRESH = 600.0
@@ -44,7 +44,7 @@ class Diagnoser:
             subjects = {id(finding): subject for subject, finding in evidence.standing.items()}
             event = FindingsEvent(
                 time=now,
-                findings=[_stored(finding) for finding in findings],
+                findings=[finding.as_stored() for finding in findings],
                 subjects=[subjects[id(finding)] for finding in findings],
             )
             self._recorder.event(event)
@@ -52,10 +52,6 @@ class Diagnoser:
             for finding in (finding for finding in findings if finding.severity != "note" and not last):
                 whose = f"rank {finding.rank}: " if finding.rank is not None and is_distributed else ""
                 self._recorder.say_once(finding.cause, whose + finding.one_line())
-
-
-def _stored(finding: Finding) -> StoredFinding:
-    return StoredFinding(**finding.as_json())
 
 
 def _gist(findings: list[Finding]) -> list[tuple[str, str, str | None]]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 from loaderscope.collector.job import Job
 from loaderscope.collector.notes import Progress
 from loaderscope.collector.processes import Tracked
@@ -60,6 +58,6 @@ def _restore_loaders(
 def _restore_findings(job: Job, published: FindingsEvent | None) -> None:
     if published is not None:
         for subject, stored in zip(published.subjects, published.findings, strict=True):
-            job.evidence.standing[subject] = finding.from_json(dataclasses.asdict(stored))
+            job.evidence.standing[subject] = finding.from_stored(stored)
             if stored.severity != "note":
                 job.recorder.said.add(stored.cause)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict, dataclass
 
 from loaderscope.model import words
+from loaderscope.model.events import StoredFinding
 
 # Wrong data first, then what ends a job, then what fills memory, then what slows it. A symptom follows its causes.
 CAUSES = (
@@ -47,8 +46,10 @@ class Finding:
     loader: int | None = None
     rank: int | None = None
 
-    def as_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self) | {"evidence": list(self.evidence), "fixes": list(self.fixes)}
+    def as_stored(self) -> StoredFinding:
+        fields = asdict(self)
+        fields.update(evidence=list(self.evidence), fixes=list(self.fixes))
+        return StoredFinding(**fields)
 
     def one_line(self) -> str:
         """For standard error, where the collector and the launcher speak. `render.finding` draws the whole."""
@@ -56,10 +57,18 @@ class Finding:
         return words.printable(f"{self.severity} ({self.cause}): {self.summary}{advice}")
 
 
-def from_json(stored: dict[str, Any]) -> Finding:
-    fields = {field.name: stored[field.name] for field in dataclasses.fields(Finding)}
-    fields.update(evidence=tuple(stored["evidence"]), fixes=tuple(stored["fixes"]))
-    return Finding(**fields)
+def from_stored(stored: StoredFinding) -> Finding:
+    return Finding(
+        cause=stored.cause,
+        severity=stored.severity,
+        culprit=stored.culprit,
+        summary=stored.summary,
+        evidence=tuple(stored.evidence),
+        fixes=tuple(stored.fixes),
+        outlook=stored.outlook,
+        loader=stored.loader,
+        rank=stored.rank,
+    )
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:

@@ -26,7 +26,7 @@ def findings_of(run: RunFolder, *, merged: bool = True) -> list[Finding]:
 def _of_node(node: NodeFolder) -> list[Finding]:
     published = node.newest(FindingsEvent)
     stored = published.findings if published else []
-    found = [_with_loader(finding.from_json(dataclasses.asdict(each)), node) for each in stored]
+    found = [_with_loader(finding.from_stored(each), node) for each in stored]
     causes = {each.cause for each in found}
     if node.status == "lost" and node.newest(EndEvent) is None and "worker-killed" not in causes:
         from loaderscope.diagnosis import postmortem
