@@ -6,7 +6,6 @@ import collections
 import os
 import signal
 
-from loaderscope.collector import dumps
 from loaderscope.collector.dispatcher import Dispatcher, Task
 from loaderscope.collector.processes import Tracked
 from loaderscope.diagnosis.evidence import Death
@@ -106,6 +105,8 @@ class DeathDetector:
         return code != 0 and (code not in _ASKED_TO_STOP or (process.fetched > 0 and trainer.goodbye != "finished"))
 
     def _record(self, process: Tracked, oom_kills: float) -> None:
+        from loaderscope.collector import dumps  # it brings multiprocessing
+
         dump = procfs.read(os.path.join(self._dispatcher.spool.path, spool.traceback_file(process.pid)))
         frames = dumps.frames_in(dump[dump.rfind(b"Fatal Python error") :]) if b"Fatal Python error" in dump else []
         self._blame(process, frames, oom_kills)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import pynvml
 
+from loaderscope.collector import gpu_driver
 from loaderscope.model.records import GAP, GpuRow
 
 Answer = TypeVar("Answer")
@@ -48,7 +49,7 @@ class Gpus:
             handles = [_ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(pynvml.nvmlDeviceGetCount())]
         except pynvml.NVMLError as error:
             missing = error.value in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
-            self.gaps["gpu"] = "No NVIDIA driver was found on this node." if missing else f"NVML failed: {error}."
+            self.gaps["gpu"] = gpu_driver.MISSING if missing else f"NVML failed: {error}."
             return
         for index, handle in enumerate(handles):
             if handle is not None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import gc
 import select
 import signal
 import time
@@ -21,15 +23,20 @@ from loaderscope.collector.recorder import Recorder
 from loaderscope.diagnosis.causes.deaths import CRASHES, how_it_ended
 from loaderscope.linux import identity
 from loaderscope.model import records, words
-from loaderscope.model.events import EndEvent, Ending, Mode, NodeInfo
+from loaderscope.model.events import EndEvent, Ending, Mode
 from loaderscope.model.records import NodeRow, status_of
 from loaderscope.model.spool import MESSAGE_END_FRAME, Finish
-from loaderscope.store import checked, home
-from loaderscope.store.reader import UNDESCRIBED, NodeFolder
 from loaderscope.store.spool import Spool
 
 _CLOSE_LOOK_SECONDS = 60.0
 _LAUNCHER_PATIENCE = 3.0
+
+
+def _give_back_memory() -> None:
+    """What the imports left behind."""
+    gc.collect()
+    with contextlib.suppress(AttributeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class Collector:
@@ -58,16 +65,12 @@ class Collector:
 
     def take_over(self, code: int, progress: Progress | None) -> None:
         """From a collector that ended with this exit code. One that left no progress had recorded nothing."""
-        from loaderscope.collector import takeover
+        from loaderscope.collector import takeover  # it brings the reader, which a first collector never needs
 
         progress = progress or Progress(self._recorder.epoch, self._began, batches=0, peak_total=None, fetched={})
         self._node.peak_total = progress.peak_total
         with self._attempt("processes"):
-            folder = self._recorder.folder
-            about = checked.read(NodeInfo, folder, home.NODE_FILE) or UNDESCRIBED
-            recorded = NodeFolder(folder, about)
-            recorded.refresh()
-            takeover.restore(self._job, recorded, progress)
+            takeover.restore(self._job, progress)
             if self._outside is not None:
                 self._outside.resume()
         for pid, text in self._dispatcher.notes.messages():
@@ -207,6 +210,8 @@ class Collector:
         if self._asks_nvml:
             with self._attempt("gpu"):
                 self._node.sample_gpus()
+        if self._rounds == 1:
+            _give_back_memory()
 
     def _note_progress(self) -> None:
         progress = Progress(

@@ -8,6 +8,7 @@ import math
 import os
 from typing import TYPE_CHECKING
 
+from loaderscope.collector import gpu_driver
 from loaderscope.collector.budget import Budget
 from loaderscope.collector.job import Job
 from loaderscope.diagnosis.forecast import Forecast
@@ -127,6 +128,9 @@ class Node:
                 loader.in_flight_bytes.add((now, loader.received, sum(made[each.pid] for each in loader.workers)))
 
     def sample_gpus(self) -> None:
+        if not gpu_driver.is_installed():
+            self._recorder.gap("gpu", gpu_driver.MISSING)
+            return
         from loaderscope.collector.gpu import Gpus  # here, where a broken `pynvml` is only a gap
 
         now = self._recorder.now()

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from loaderscope.collector.budget import Budget
 from loaderscope.collector.dispatcher import Dispatcher, Task
-from loaderscope.collector.handlers.stacks import stack_of
 from loaderscope.collector.offsets import Offsets
 from loaderscope.collector.processes import Tracked
 from loaderscope.diagnosis.evidence import Loader, Probe, ProbeName, Result, Vitals
@@ -83,6 +82,8 @@ class Probes:
             case "pools":
                 results.pools = (yield from self._ask(process, probes.ListPools())) or results.pools
             case "stack":
+                from loaderscope.collector.handlers.stacks import stack_of  # it brings multiprocessing
+
                 stack, _ = yield from stack_of(self._dispatcher, process)
                 results.stack = self._result(process, stack)
             case "threads":

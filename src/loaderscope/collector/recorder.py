@@ -26,9 +26,7 @@ from loaderscope.model.events import (
     ProcessEvent,
 )
 from loaderscope.store import log
-from loaderscope.store.reader import MOST_EVENT_BYTES
-from loaderscope.store.requests import REPLIES, REQUESTS
-from loaderscope.store.writer import DEFAULT_DISK_CAP, NodeWriter
+from loaderscope.store.writer import DEFAULT_DISK_CAP, MOST_EVENT_BYTES, NodeWriter
 
 DISK_CAP_VARIABLE = "LOADERSCOPE_DISK_CAP"
 _SKEW_WORTH_CORRECTING = 1.0
@@ -51,6 +49,8 @@ class Recorder:
         self, folder: Path, *, quiet: bool = False, keeper: int | None = None, epoch: float | None = None
     ) -> None:
         """A replacement gives the `epoch` of the collector before it, so that the node keeps one clock."""
+        from loaderscope.store.requests import REPLIES, REQUESTS  # the launcher needs only `disk_cap` of this module
+
         self.folder = folder
         self._quiet = quiet
         self._writer = NodeWriter(folder, disk_cap())

@@ -7,12 +7,16 @@ from loaderscope.collector.notes import Progress
 from loaderscope.collector.processes import Tracked
 from loaderscope.diagnosis import finding
 from loaderscope.diagnosis.evidence import Epoch, Loader
-from loaderscope.model.events import EpochEvent, FindingsEvent
+from loaderscope.model.events import EpochEvent, FindingsEvent, NodeInfo
 from loaderscope.model.spool import LoaderSettings
-from loaderscope.store.reader import NodeFolder
+from loaderscope.store import checked, home
+from loaderscope.store.reader import UNDESCRIBED, NodeFolder
 
 
-def restore(job: Job, node: NodeFolder, progress: Progress) -> None:
+def restore(job: Job, progress: Progress) -> None:
+    folder = job.recorder.folder
+    node = NodeFolder(folder, checked.read(NodeInfo, folder, home.NODE_FILE) or UNDESCRIBED)
+    node.refresh()
     job.batches = progress.batches
     job.processes.skip_keys(max(node.processes, default=0))
     wanted = [info for info in node.processes.values() if info.ended is None or info.role == "trainer"]

@@ -16,7 +16,6 @@ from loaderscope.model import words
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.events import Mode, NodeInfo, RunInfo
 from loaderscope.store import checked, columns, files, home, private, secrets
-from loaderscope.store.reader import RunFolder
 
 ACROSS_HOSTS = "hosts-"
 """Begins the name of a job that shows no sign of being distributed. On the same host, that is another job."""
@@ -128,6 +127,8 @@ def _start(run: Path, job: str | None) -> bool:
 
 def _can_join(run: Path, job: str) -> bool:
     """Only a run of the same job that is still going. After a requeue or a restart, it is over."""
+    from loaderscope.store.reader import RunFolder  # most launchers never need it
+
     deadline = time.monotonic() + _JOIN_PATIENCE
     while (run / "nodes").is_dir() and not home.is_run(run) and time.monotonic() < deadline:
         time.sleep(0.05)

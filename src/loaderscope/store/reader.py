@@ -31,12 +31,11 @@ from loaderscope.model.events import (
 )
 from loaderscope.model.records import NODE, Table
 from loaderscope.store import checked, columns, files, home, secrets, unfiltered
-from loaderscope.store.writer import EVENTS_FILE
+from loaderscope.store.writer import EVENTS_FILE, MOST_EVENT_BYTES
 
 if TYPE_CHECKING:
     from loaderscope.store.tables import Rows
 
-MOST_EVENT_BYTES = 512 * 2**20
 MOST_NODES = 4096
 SILENT_SECONDS = 60
 """A node on another machine that has written nothing for this long is lost."""

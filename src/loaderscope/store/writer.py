@@ -18,6 +18,7 @@ from loaderscope.store import files
 Row = tuple[float, ...]
 DEFAULT_DISK_CAP = 2**30
 EVENTS_FILE = "events.jsonl"
+MOST_EVENT_BYTES = 512 * 2**20
 _MOST_UNWRITTEN = 4 * 2**20
 _MOST_KEYS = 1024
 _FOLDS: dict[str, Callable[[list[float]], float]] = {
