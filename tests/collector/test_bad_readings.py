@@ -94,7 +94,7 @@ def test_a_bad_rule_message_or_request_silences_no_other(tmp_path, monkeypatch):
     node = collect(tmp_path, send)
     assert "on purpose" in node.gaps["findings"]
     assert [each.summary for each in node.newest(FindingsEvent).findings] == ["Still judged."]
-    assert "ValidationError" in node.gaps["messages"]
+    assert "Expected <class 'bool'>" in node.gaps["messages"]
     assert node.newest(EpochEvent) is not None
     assert "on purpose" in files.read_object(node.path, "replies/1.json")["error"]
 

@@ -9,7 +9,6 @@ import time
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from loaderscope.linux import identity
 from loaderscope.model import words
@@ -84,9 +83,7 @@ class Recorder:
     def now(self) -> float:
         return self.epoch + time.monotonic()
 
-    def event(self, event: Event | str, time: float = 0, **fields: Any) -> None:
-        if isinstance(event, str):
-            event = CaptureEvent(time=time, **fields)
+    def event(self, event: Event) -> None:
         # Or readers would refuse the whole run.
         if _is_routine(event) and self._writer.event_bytes > MOST_EVENT_BYTES // 2:
             self.gap("epochs", "There were so many epochs and worker starts that the later ones are not listed.")

@@ -75,7 +75,6 @@ class NodeFolder:
         self.path = path
         self.name = path.name
         self.about = about
-        self.info = {"mode": self.about.mode}
         self.host = self.about.host
         self.events: list[Event] = []
         """Every event in order, less those that `processes` holds, and those of which only the newest matter."""

@@ -10,7 +10,7 @@ import select
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from loaderscope.linux import identity
 from loaderscope.linux.unpatched import time
@@ -103,11 +103,6 @@ class Spool:
         for name in (messages.request_pipe(pid), messages.traceback_file(pid)):
             with contextlib.suppress(OSError):
                 os.unlink(os.path.join(self.path, name))
-
-
-def tell(spool: str, kind: str, **fields: Any) -> bool:
-    """`send`, with the message given by its kind and fields."""
-    return send(spool, messages.MESSAGES[kind](**fields))
 
 
 def send(spool: str, message: messages.Message) -> bool:
