@@ -14,9 +14,10 @@ GIB = 2**30
 TIB = 2**40
 UNKNOWN = "unknown"
 
-_SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?)(b?)|b?)", re.IGNORECASE)
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Compiled on first use, since every watched job imports this.
+_SIZE = r"(?i)(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?)(b?)|b?)"
+_SURROGATE = r"[\ud800-\udfff]"
+_CONTROL = r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 def known(value: float | None) -> float | None:
@@ -57,17 +58,17 @@ def listing(names: Sequence[str], most: int = 3) -> str:
 
 def printable(text: str) -> str:
     """Replace the characters with which a name could drive a terminal."""
-    return _CONTROL.sub("\ufffd", text)
+    return re.sub(_CONTROL, "\ufffd", text)
 
 
 def encodable(text: str) -> str:
     """Replace what stands for the bytes of a name that is not UTF-8."""
-    return _SURROGATE.sub("\ufffd", text)
+    return re.sub(_SURROGATE, "\ufffd", text)
 
 
 def parse_size(text: str | float) -> int:
     """Read `512M`, `8GiB` or a number of bytes. As in schedulers, only `GB` and its kin count in thousands."""
-    match = _SIZE.fullmatch(str(text).strip())
+    match = re.fullmatch(_SIZE, str(text).strip())
     if match:
         number, prefix, binary, byte = match.groups()
         base = 1000 if byte and not binary else 1024
