@@ -117,7 +117,7 @@ def test_a_disk_that_fills_keeps_the_summary_or_says_so(job):
         assert capture.lines("held")[0].allocations >= 100_000
         with pytest.raises(LoaderscopeError, match="the disk was full"):
             capture.memray_file()
-        assert sorted(path.name for path in capture.folder.iterdir()) == ["capture.json", "stacks.json"]
+        assert sorted(path.name for path in capture.folder.iterdir()) == ["capture.json", "logs", "stacks.json"]
         collector.rlimit(resource.RLIMIT_FSIZE, (400, usual[1]))
         with pytest.raises(LoaderscopeError, match="Cannot save the capture in"):
             api.flame(job.run, 0, 0.1)
