@@ -9,7 +9,8 @@ import memray
 import psutil
 import pytest
 
-from loaderscope.captures import api, captures, layout, targets
+from loaderscope.api import inspection
+from loaderscope.captures import captures, layout, targets
 from loaderscope.captures.pending import PendingCapture
 from loaderscope.model.errors import LoaderscopeError, UsageError
 from loaderscope.model.records import PROCESS
@@ -133,12 +134,12 @@ def test_a_second_capture_of_a_process_is_refused_and_the_first_goes_on(job):
 
 
 def test_the_python_api_gives_a_frozen_result_that_is_safe_in_a_notebook(job):
-    flame = api.flame(job.run, 0, 0.2, loader=1)
+    flame = inspection.flame(job.run, 0, 0.2, loader=1)
     assert (flame.role, flame.loader, flame.worker, flame.partial) == ("worker", 1, 0, None)
     assert flame.seconds >= 0.2 and "packed_data" in Path(flame.html).read_text()
     with pytest.raises(AttributeError):
         flame.top = ()
-    shown = api.result(job.capture(job.process(0, 1), "leak"))._repr_html_()
+    shown = inspection.result(job.capture(job.process(0, 1), "leak"))._repr_html_()
     assert "np.ones(1&lt;&lt;18" in shown and len(shown) < 5000
 
 
@@ -199,7 +200,7 @@ def test_a_wrong_request_gets_one_clear_line(job, arguments, code, message):
 )
 def test_the_python_api_checks_its_arguments(job, arguments):
     with pytest.raises(UsageError):
-        api.flame(job.run, **arguments)
+        inspection.flame(job.run, **arguments)
 
 
 def test_a_run_folder_that_takes_no_more_gets_a_clear_message(job):
@@ -210,12 +211,12 @@ def test_a_run_folder_that_takes_no_more_gets_a_clear_message(job):
     with open(hog, "wb") as file:
         file.truncate(layout.MOST_STORED_BYTES)
     with pytest.raises(LoaderscopeError, match=r"take over 2\.0 GiB\. Delete some"):
-        api.flame(job.run)
+        inspection.flame(job.run)
     hog.unlink()
     aside = folder.rename(folder.with_name("aside"))
     folder.touch()
     with pytest.raises(LoaderscopeError, match="Cannot save the capture in"):
-        api.flame(job.run)
+        inspection.flame(job.run)
     folder.unlink()
     aside.rename(folder)
     job.order(target[1], "nothing")

@@ -8,7 +8,8 @@ import time
 
 import pytest
 
-from loaderscope.captures import api, captures
+from loaderscope.api import inspection
+from loaderscope.captures import captures
 from loaderscope.captures.captures import Capture
 from loaderscope.captures.pending import PendingCapture
 from loaderscope.model.errors import LoaderscopeError
@@ -99,7 +100,7 @@ def test_the_jobs_own_profiler_is_left_running(job):
     for _ in range(4):  # until the loop has asked for another batch
         job.order(job.process()[1], "nothing")
     with pytest.raises(LoaderscopeError, match="Another profiler runs in that process"):
-        api.flame(job.run, None, 0.1)
+        inspection.flame(job.run, None, 0.1)
     tell(job, "stop-profiler")
     job.wait_for(lambda: "profiler kept" in job.stdout)
     assert "profiler kept: True" in job.stdout
@@ -120,7 +121,7 @@ def test_a_disk_that_fills_keeps_the_summary_or_says_so(job):
         assert sorted(path.name for path in capture.folder.iterdir()) == ["capture.json", "logs", "stacks.json"]
         collector.rlimit(resource.RLIMIT_FSIZE, (400, usual[1]))
         with pytest.raises(LoaderscopeError, match="Cannot save the capture in"):
-            api.flame(job.run, 0, 0.1)
+            inspection.flame(job.run, 0, 0.1)
     finally:
         collector.rlimit(resource.RLIMIT_FSIZE, usual)
     job.order(target[1], "nothing")
@@ -184,7 +185,7 @@ def test_a_job_under_memray_run_is_refused_and_goes_on(tmp_path):
         job.process()
         for worker in (None, 0):
             with pytest.raises(LoaderscopeError, match="already runs under memray"):
-                api.flame(job.run, worker, 0.1)
+                inspection.flame(job.run, worker, 0.1)
         assert job.finish() == 0
         assert not captures.listed(job.run) and not list(job.path.glob("nodes/*/captures/*"))
 

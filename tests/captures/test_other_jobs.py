@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from loaderscope.captures import api
+from loaderscope.api import inspection
 from loaderscope.captures.stacks import stacks
 
 from support.jobs import PATIENCE
@@ -24,7 +24,7 @@ def test_each_rank_is_reached_on_its_own_node(tmp_path):
     with start(0) as first, start(1) as second:
         targets = [job.process(1, rank=rank) for rank, job in enumerate((first, second))]
         assert targets[0][0].name != targets[1][0].name
-        flame = api.flame(first.run, 1, 0.1, rank=1)
+        flame = inspection.flame(first.run, 1, 0.1, rank=1)
         assert (flame.rank, flame.pid) == (1, targets[1][1].pid) and flame.html.startswith(str(targets[1][0].path))
         everyone = [(rank, worker) for rank in (0, 1) for worker in (None, 0, 1)]
         first.wait_for(
@@ -38,7 +38,7 @@ def test_a_dataset_from_a_notebook_cell_keeps_its_source_line(tmp_path):
         """
         import time, numpy as np, loaderscope
         from torch.utils.data import DataLoader
-        from loaderscope.captures.api import flame
+        from loaderscope.api.inspection import flame
         from loaderscope.store.reader import RunFolder
 
         class Cached:

@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
+from loaderscope.api.inspection import stacks
 from loaderscope.captures import timing
-from loaderscope.captures.stacks import groups, stacks
+from loaderscope.captures.stacks import groups
 from loaderscope.collector import dumps
 from loaderscope.model.probes import Frame
 

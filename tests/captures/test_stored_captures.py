@@ -6,13 +6,14 @@ import subprocess
 
 import pytest
 
-from loaderscope.captures import captures, explanation, layout, pages
+from loaderscope.captures import captures, explanation, layout
 from loaderscope.captures.captures import Capture
 from loaderscope.linux import programs
 from loaderscope.model.captures import CaptureInfo, CaptureSummary
 from loaderscope.model.entries import Program
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.words import MIB
+from loaderscope.render import flamegraph
 from loaderscope.store import checked
 from loaderscope.store.reader import RunFolder
 
@@ -77,7 +78,7 @@ def test_a_killed_worker_is_compared_over_the_seconds_that_were_measured():
 
 def test_an_empty_page_says_that_it_proves_nothing(tmp_path):
     node = stored_run(tmp_path / "run", about(), summary(0))
-    assert "That does not mean all is well" in pages.standalone(Capture(node, NAME))
+    assert "That does not mean all is well" in flamegraph.standalone(Capture(node, NAME))
 
 
 def test_a_page_holds_no_markup_of_the_runs_and_reads_no_file_that_it_names(tmp_path):
@@ -87,9 +88,9 @@ def test_a_page_holds_no_markup_of_the_runs_and_reads_no_file_that_it_names(tmp_
     node = stored_run(tmp_path / "run", about(), stacks)
     (node.path / layout.CAPTURES / NAME / layout.PAGE_FILE).write_text(HOSTILE)
     capture = Capture(node, NAME)
-    for page in (pages.standalone(capture), pages.embedded(capture, "peak")):
+    for page in (flamegraph.standalone(capture), flamegraph.embedded(capture, "peak")):
         assert HOSTILE not in page and "swordfish" not in page
-    assert len(pages.embedded(capture, "held")) < len(pages.standalone(capture)) / 3
+    assert len(flamegraph.embedded(capture, "held")) < len(flamegraph.standalone(capture)) / 3
 
 
 @pytest.mark.parametrize(

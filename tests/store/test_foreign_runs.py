@@ -16,9 +16,10 @@ from typer.testing import CliRunner
 import loaderscope
 from loaderscope import LoaderscopeError
 from loaderscope.api.trial_result import result_of
-from loaderscope.captures import captures, pages
+from loaderscope.captures import captures
 from loaderscope.cli.app import app
 from loaderscope.diagnosis.report import report
+from loaderscope.render import flamegraph
 from loaderscope.render.html_report import html_report
 from loaderscope.store import files
 from loaderscope.store.reader import RunFolder
@@ -49,7 +50,7 @@ def read_everything(path, plots=False):
             capture = captures.Capture(listed.node, listed.name)
         except LoaderscopeError:
             continue
-        shown["flamegraph"] = pages.standalone(capture) if plots else str(capture.lines("held"))
+        shown["flamegraph"] = flamegraph.standalone(capture) if plots else str(capture.lines("held"))
     for trial in trials.trials_of(path):
         if (state := trials.load(trial)) is not None:
             shown["notebook"] += result_of(trial, state)._repr_html_()

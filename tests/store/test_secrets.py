@@ -10,10 +10,11 @@ from pathlib import Path
 import memray
 import pytest
 
-from loaderscope.captures import captures, pages
+from loaderscope.captures import captures
 from loaderscope.census.survey import take_census
 from loaderscope.model.actions import as_json
 from loaderscope.model.events import FindingsEvent
+from loaderscope.render import flamegraph
 from loaderscope.store import private, quotations, secrets
 from loaderscope.store.creation import create_node
 from loaderscope.store.reader import RunFolder
@@ -192,6 +193,6 @@ def test_a_run_that_was_stored_unfiltered_is_shown_and_exported_filtered(tmp_pat
     shown = json.dumps([each.as_json() for each in [*run.nodes[0].events, run.nodes[0].newest(FindingsEvent)]])
     assert "dataset.a[***][***]['train']" in shown and "hunter2" not in shown
     opened = captures.Capture(run.nodes[0], capture.name)
-    assert "hunter2" not in pages.standalone(opened)
+    assert "hunter2" not in flamegraph.standalone(opened)
     (tmp_path / "exported.bin").write_bytes(opened.memray_file())
     assert memray.FileReader(tmp_path / "exported.bin").metadata.command_line.strip() == "***"

@@ -4,9 +4,10 @@ import memray
 import pytest
 from playwright.sync_api import expect
 
-from loaderscope.captures import layout, pages
+from loaderscope.captures import layout
 from loaderscope.captures.captures import Capture
 from loaderscope.captures.stacks import stacks
+from loaderscope.render import flamegraph
 
 from support.browser import menu_entry, opened, plotted, served
 from support.captures import HOSTILE, NAME, about, stored_run, summary
@@ -93,7 +94,7 @@ def test_each_flamegraph_gets_a_frame_of_its_own(tmp_path):
 
 def test_a_flamegraph_that_starts_without_a_width_is_drawn_once_it_has_one(tmp_path):
     node = stored_run(tmp_path / "run", about(), summary(2**20, source="kept.append"))
-    graph = pages.embedded(Capture(node, NAME), "held")
+    graph = flamegraph.embedded(Capture(node, NAME), "held")
     (tmp_path / "graph.html").write_text(graph.replace("<html", '<html style="display: none"', 1))
     with opened((tmp_path / "graph.html").as_uri()) as page:
         expect(page.locator("#chart svg")).to_have_attribute("width", "0")

@@ -16,8 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from bokeh.plotting import figure
 
-    from loaderscope.captures.api import Flame
-    from loaderscope.captures.stacks import Stacks
+    from loaderscope.api.inspection import Flame, Stacks
 
 
 class Run:
@@ -114,7 +113,7 @@ class Run:
         Raises:
             LoaderscopeError: The job has ended, has no such process, or cannot be captured, or an argument is wrong.
         """
-        from loaderscope.captures.api import flame
+        from loaderscope.api.inspection import flame
 
         return flame(
             self._folder, worker, seconds, loader=loader, rank=rank, native=native, python_allocators=python_allocators
@@ -129,7 +128,7 @@ class Run:
         Raises:
             LoaderscopeError: The job has ended and no crash left a stack, or no node answered.
         """
-        from loaderscope.captures.stacks import stacks
+        from loaderscope.api.inspection import stacks
 
         return stacks(self._folder)
 
@@ -202,7 +201,7 @@ class UnwatchedRun(Run):
         raise LoaderscopeError(self._why)
 
     def stacks(self) -> Stacks:
-        from loaderscope.captures.stacks import Stacks
+        from loaderscope.api.inspection import Stacks
 
         return Stacks((), ())
 

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import html
 import os
-from collections.abc import Iterable, Sequence
 from typing import Protocol
-
-from loaderscope.model import words
 
 
 class Identity(Protocol):
@@ -45,14 +41,3 @@ def title_of(process: Identity) -> str:
 def place(function: str, file: str, line: int | None) -> str:
     where = os.path.basename(file) + (f":{line}" if line else "")
     return f"{function} ({where})" if file else function
-
-
-def html_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """The last column is source code."""
-
-    def cell(text: str, tag: str = "td", *, code: bool = False) -> str:
-        escaped = html.escape(words.printable(text))
-        return f"<{tag} style='text-align: left'>{f'<code>{escaped}</code>' if code and text else escaped}</{tag}>"
-
-    body = "".join(f"<tr>{''.join(map(cell, row[:-1]))}{cell(row[-1], code=True)}</tr>" for row in rows)
-    return f"<table><tr>{''.join(cell(heading, 'th') for heading in headings)}</tr>{body}</table>" if body else ""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import html
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -74,14 +73,6 @@ class Stacks:
 
     def as_json(self) -> dict[str, object]:
         return {"format": FORMAT} | dataclasses.asdict(self)
-
-    def _repr_html_(self) -> str:
-        parts = []
-        for group in groups(self):
-            notes = "".join(f"<br>{html.escape(note)}" for note in filter(None, [*group.notes, group.inside]))
-            frames = [[frame.place, frame.source] for frame in group.own or group.frames[:4]]
-            parts.append(f"<p><b>{html.escape(group.title)}</b>{notes}</p>{naming.html_table([], frames)}")
-        return f"<div class='tex2jax_ignore mathjax_ignore'>{''.join(parts)}</div>"
 
 
 def stacks(run: RunFolder) -> Stacks:

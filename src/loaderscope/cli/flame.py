@@ -30,6 +30,7 @@ def command(
     json: output.JsonOption = False,
 ) -> None:
     """Capture a live worker with memray, and show which lines hold its memory."""
+    from loaderscope.api import inspection
     from loaderscope.captures import api, layout, naming, targets
     from loaderscope.store.reader import RunFolder
 
@@ -53,7 +54,7 @@ def command(
             python_allocators=python_allocators,
             watch=lambda pending: show(*pending.progress),
         )
-    flame = api.result(capture, html)
+    flame = inspection.result(capture, html)
     if json:
         output.as_json(flame.as_json())
         return

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import fcntl
 import json
 import os
 import subprocess
@@ -12,7 +11,7 @@ import time
 from pathlib import Path
 
 from loaderscope.collector.processes import Tracked
-from loaderscope.linux import memory_maps, open_files, programs
+from loaderscope.linux import memory_file, memory_maps, open_files, programs
 from loaderscope.linux.counters import Gone, counters_of
 from loaderscope.linux.programs import own_environment
 from loaderscope.model import spool, words
@@ -22,8 +21,6 @@ from loaderscope.model.entries import Program
 
 _MOST_SAMPLES = 200
 _MEASURING_SHARE = 0.1
-_ADD_SEALS = 1033
-_SEAL_GROW = 4
 
 
 class Capturing:
@@ -69,7 +66,7 @@ class Capturing:
         # The job's own check needs the GIL. Sealed, the file cannot grow, and memray turns itself off.
         if not self.overflowed and os.fstat(self._descriptors[0]).st_size >= 1.5 * self.most_bytes:
             self.overflowed = True
-            fcntl.fcntl(self._descriptors[0], _ADD_SEALS, _SEAL_GROW)
+            memory_file.stop_growth(self._descriptors[0])
 
     def measure(self) -> None:
         started = time.monotonic()

@@ -9,6 +9,7 @@ import os
 _CLOSE_ON_EXEC = 1
 _ALLOW_SEALING = 2
 _ADD_SEALS = 1033
+_SEAL_GROW = 0b0100
 _SEAL_SHRINK_GROW_WRITE = 0b1110
 
 
@@ -24,3 +25,8 @@ def create(name: str, *, sealable: bool = False) -> int:
 def seal(descriptor: int) -> None:
     """Make a sealable one read-only for good."""
     fcntl.fcntl(descriptor, _ADD_SEALS, _SEAL_SHRINK_GROW_WRITE)
+
+
+def stop_growth(descriptor: int) -> None:
+    """Keep a sealable one from growing. Unlike `seal`, this works while it is mapped for writing."""
+    fcntl.fcntl(descriptor, _ADD_SEALS, _SEAL_GROW)

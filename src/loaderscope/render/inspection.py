@@ -1,8 +1,9 @@
-"""The "Look inside" tab's text: stacks, slow lines, a capture's explanation and its lines, and the list of captures."""
+"""Stacks, slow lines and captures as HTML, for the "Look inside" tab and for notebooks."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable
 
 from markupsafe import Markup
 
@@ -126,3 +127,34 @@ def history(listed: list[Listed], shown: str | None) -> Markup:
         for each in listed[:_MOST_LISTED]
     ]
     return tag("div", tag("h2", "Captures in this run"), table(["Started", "Process", "Length"], rows), class_="spaced")
+
+
+def flame_for_notebook(flame: api.Flame) -> Markup:
+    sentences = filter(None, [flame.partial, *flame.evidence])
+    return join(
+        [
+            tag("p", tag("b", flame.summary)),
+            tag("ul", *(tag("li", each) for each in sentences)),
+            _source_table(["Still held", "Where", "Source"], api.rows(flame.top)),
+            tag("p", tag("small", f"{naming.title_of(flame)}. Flamegraph: {flame.html}")),
+        ]
+    )
+
+
+def stacks_for_notebook(found: stacks.Stacks) -> Markup:
+    parts: list[Markup | None] = []
+    for group in stacks.groups(found):
+        notes = [join([tag("br"), note]) for note in filter(None, [*group.notes, group.inside])]
+        parts.append(tag("p", tag("b", group.title), *notes))
+        parts.append(_source_table([], [[frame.place, frame.source] for frame in group.own or group.frames[:4]]))
+    return join(parts)
+
+
+def _source_table(headings: list[str], rows: list[list[str]]) -> Markup | None:
+    """For a notebook, which lacks the page's styles. The last column is source code."""
+
+    def line(kind: str, cells: Iterable[object]) -> Markup:
+        return tag("tr", *(tag(kind, cell, style="text-align: left") for cell in cells))
+
+    body = [line("td", [*cells, tag("code", source) if source else None]) for *cells, source in rows]
+    return tag("table", line("th", headings), *body) if body else None

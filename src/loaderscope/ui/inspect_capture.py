@@ -6,10 +6,9 @@ from collections.abc import Callable
 
 import panel as pn
 
-from loaderscope.captures import pages
 from loaderscope.captures.captures import Capture
 from loaderscope.model.captures import VIEWS, ViewName
-from loaderscope.render import capture_chart, inspection
+from loaderscope.render import capture_chart, flamegraph, inspection
 from loaderscope.render.markup import tag
 from loaderscope.ui import inspect_download
 from loaderscope.ui.context import Context
@@ -55,7 +54,7 @@ class CaptureView:
 
         def draw() -> tuple[Capture, str]:
             capture = load()
-            return capture, pages.embedded(capture, view, dark=self._context.dark)
+            return capture, flamegraph.embedded(capture, view, dark=self._context.dark)
 
         def done(drawn: tuple[Capture, str]) -> None:
             if turn == self._turn:
@@ -87,7 +86,7 @@ class CaptureView:
         if chosen := next((name for name in VIEWS if action == f"view:{name}"), None):
             self.open(lambda: capture, chosen)
         elif action == "html":
-            self._save(f"{capture.name}-{view}.html", lambda: pages.standalone(capture, view).encode())
+            self._save(f"{capture.name}-{view}.html", lambda: flamegraph.standalone(capture, view).encode())
         elif action == "memray":
             self._save(f"memray-{capture.name}.bin", capture.memray_file)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from loaderscope.captures import targets
-from loaderscope.captures.session import Session
+from loaderscope.captures.pending import PendingCapture
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store.reader import RunFolder
 
@@ -17,13 +17,15 @@ _LONGEST_SECONDS = 300.0
 
 class Capturing:
     def __init__(self, run: Path, workers: int) -> None:
-        self._capture: Session | None = None
+        self._capture: PendingCapture | None = None
         self._problem: str | None = None
         folder = RunFolder(run)
         deadline = time.monotonic() + _START_SECONDS
         while self._capture is None and time.monotonic() < deadline:
             try:
-                self._capture = Session(*targets.chosen(folder, 0 if workers else None, None, None), _LONGEST_SECONDS)
+                self._capture = PendingCapture(
+                    *targets.chosen(folder, 0 if workers else None, None, None), _LONGEST_SECONDS
+                )
             except LoaderscopeError as error:  # the collector has yet to record the process
                 self._problem = str(error)
                 time.sleep(0.1)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import html
 import io
 from datetime import datetime, timedelta, timezone
 from importlib import resources
 from typing import Any
 
+from markupsafe import Markup
 from memray import FileFormat, MemorySnapshot, Metadata
 from memray.reporters.flamegraph import FlameGraphReporter
 
@@ -15,30 +15,32 @@ from loaderscope.captures.captures import Capture
 from loaderscope.captures.naming import title_of
 from loaderscope.model.captures import StackTotal, ViewName
 from loaderscope.model.events import StoredFrame
+from loaderscope.render.markup import content_policy, join, tag
 
-_POLICY = "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; img-src data: blob:"
+_POLICY = "script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; img-src data: blob:"
 # memray's warning about Python's pools names its own flags. The explanation says the same when it applies.
-_HEAD = f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><style>main .alert {{display: none}}</style>'
+_HEAD = join([content_policy(_POLICY), tag("style", "main .alert {display: none}")])
 _PLOTLY = resources.files("memray.reporters").joinpath("templates/assets/vendor/plotly.min.js")
-_EMBEDDED = """<style>
+_EMBEDDED_STYLE = Markup("""
 .navbar-brand, .navbar .badge, .navbar.px-0, #memoryGraphButton, #themeToggle, [data-target="#statsModal"],
-.navbar .form-check, [data-target="#helpModal"] {{display: none !important}}
-.navbar {{padding: 4px 8px !important}} .navbar .btn, .navbar .form-control {{font-size: 13px; padding: 2px 8px}}
-.navbar .form-inline, .navbar .btn-toolbar {{flex-wrap: nowrap; white-space: nowrap}}
-.navbar .form-inline label {{display: flex}} .navbar .form-control {{height: auto; width: 160px}}
-main .col {{padding: 6px 4px !important; min-height: calc(100vh - 42px)}}
-[data-theme="dark"] .d3-flame-graph-label {{color: white}}
-</style><script>
-document.documentElement.setAttribute("data-theme", "{theme}");
+.navbar .form-check, [data-target="#helpModal"] {display: none !important}
+.navbar {padding: 4px 8px !important} .navbar .btn, .navbar .form-control {font-size: 13px; padding: 2px 8px}
+.navbar .form-inline, .navbar .btn-toolbar {flex-wrap: nowrap; white-space: nowrap}
+.navbar .form-inline label {display: flex} .navbar .form-control {height: auto; width: 160px}
+main .col {padding: 6px 4px !important; min-height: calc(100vh - 42px)}
+[data-theme="dark"] .d3-flame-graph-label {color: white}
+""")
+_THEME_SCRIPT = Markup('document.documentElement.setAttribute("data-theme", "{}");')
+_EMBEDDED_SCRIPT = Markup("""
 // A sandboxed frame has no history, by which memray would enable this button.
 history.pushState = () => setTimeout(() => document.getElementById("resetZoomButton").disabled = false);
 // A new frame may run its script before it has a width, and then gets no resize event. memray would draw nothing.
-addEventListener("load", () => {{
+addEventListener("load", () => {
   const chart = document.getElementById("chart");
   const isTooNarrow = () => chart.clientWidth && chart.querySelector("svg[width='0']");
   new ResizeObserver(() => isTooNarrow() && dispatchEvent(new Event("resize"))).observe(chart);
-}});
-</script>"""
+});
+""")
 _NO_PLOTS = "var Plotly = {newPlot() {}, relayout() {}, Icons: {}, Plots: {resize() {}}};"
 
 
@@ -59,12 +61,10 @@ class _Record:
 def standalone(capture: Capture, view: ViewName = "held") -> str:
     """With the explanation above the graph, so that an empty one does not mislead whoever is sent the file."""
     sentences = filter(None, [capture.partial, *capture.explanation.evidence])
-    banner = (
-        f'<p class="mb-1 text-muted">{html.escape(title_of(capture.process))}</p>'
-        f"<p><b>{html.escape(capture.explanation.summary)}</b> {html.escape(' '.join(sentences))}</p>"
-    )
+    title = tag("p", title_of(capture.process), class_="mb-1 text-muted")
+    explained = tag("p", tag("b", capture.explanation.summary), " ", " ".join(sentences))
     container = '<div class="chart-container">'
-    return _page(capture, view).replace(container, banner + container, 1)
+    return _page(capture, view).replace(container, f"{title}{explained}{container}", 1)
 
 
 def embedded(capture: Capture, view: ViewName, *, dark: bool = False) -> str:
@@ -72,7 +72,9 @@ def embedded(capture: Capture, view: ViewName, *, dark: bool = False) -> str:
     page = _page(capture, view)
     if _PLOTLY.is_file():
         page = page.replace(_PLOTLY.read_text(encoding="utf-8"), _NO_PLOTS, 1)
-    return page.replace("</head>", _EMBEDDED.format(theme="dark" if dark else "light") + "</head>", 1)
+    theme = _THEME_SCRIPT.format("dark" if dark else "light")
+    added = join([tag("style", _EMBEDDED_STYLE), tag("script", theme, _EMBEDDED_SCRIPT)])
+    return page.replace("</head>", f"{added}</head>", 1)
 
 
 def _page(capture: Capture, view: ViewName) -> str:
@@ -92,7 +94,7 @@ def _page(capture: Capture, view: ViewName) -> str:
     reporter.render(
         page, _metadata(capture), show_memory_leaks=view == "held", merge_threads=True, inverted=False, no_web=True
     )
-    return page.getvalue().replace("<head>", "<head>" + _HEAD, 1)
+    return page.getvalue().replace("<head>", f"<head>{_HEAD}", 1)
 
 
 def _label_with_source(strings: list[str], names: list[int], frames: list[StoredFrame]) -> None:
