@@ -31,7 +31,7 @@ def test_every_kind_is_read_as_msgspec_reads_it(record, data):
         (spool.EpochStopped, [True]),
         (spool.EpochStopped, [None]),
         (spool.EpochStopped, [1, 2]),
-        (spool.EpochStopped, {"loader": 1}),
+        (spool.EpochStopped, {"loader": "one"}),
         (spool.WorkersStarted, [0, ["7"]]),
         (spool.Exits, [{"pid": 0}]),
     ],

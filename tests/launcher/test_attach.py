@@ -12,7 +12,7 @@ import pytest
 
 from loaderscope.collector import pyspy
 from loaderscope.diagnosis.review import findings_of
-from loaderscope.linux import traits
+from loaderscope.linux import procfs, traits
 from loaderscope.model import records
 from loaderscope.model.events import CollectorEvent, EndEvent
 from loaderscope.store.reader import RunFolder
@@ -112,8 +112,9 @@ def workers_of(run, count):
 
 
 def state_of(job):
-    status = traits.status(job.pid)
-    return [status[name] for name in ("TracerPid", "SigCgt", "SigBlk", "Threads")], psutil.Process(job.pid).children()
+    status = procfs.fields_of(procfs.read(procfs.path(job.pid, "status")))
+    names = (b"TracerPid", b"SigCgt", b"SigBlk", b"Threads")
+    return [status[name] for name in names], psutil.Process(job.pid).children()
 
 
 @pytest.fixture(scope="module")

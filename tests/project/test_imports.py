@@ -18,7 +18,7 @@ from support.sources import SOURCES, texts_in
 IMPORTING = {"import_module", "import_safely", "resolve_name", "__import__"}
 CHOSEN_AT_RUN_TIME = {
     "loaderscope": [f"loaderscope.{home}" for home in loaderscope._HOMES.values()],
-    "loaderscope.collector.dispatcher": entries.HANDLERS.values(),
+    "loaderscope.collector.handlers": entries.HANDLERS.values(),
     "loaderscope.fixes.api": [entry.implementation.partition(":")[0] for entry in CATALOGUE.values()],
     "loaderscope.hook.actions": [action.value for action in entries.Action],
     "loaderscope.hook.factory": [],  # the user's module
@@ -61,9 +61,7 @@ def imports():
 
 
 def test_no_module_imports_itself_by_way_of_others(imports):
-    # The dispatcher loads its handlers by name, and they import its types.
-    handlers = {name: imports[name] - {"loaderscope.collector.dispatcher"} for name in entries.HANDLERS.values()}
-    assert set(graphlib.TopologicalSorter(imports | handlers).static_order()) >= SOURCES.keys()
+    assert set(graphlib.TopologicalSorter(imports).static_order()) >= SOURCES.keys()
 
 
 def test_every_module_of_ours_that_a_string_names_exists(imports):

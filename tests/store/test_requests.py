@@ -7,6 +7,7 @@ import typing
 import pytest
 
 from loaderscope.model import actions, entries, requests
+from loaderscope.model.decoding import decode
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.probes import Frame, TakeSnapshot
 from loaderscope.model.trial_plan import Plan
@@ -53,7 +54,7 @@ def test_a_handler_takes_its_request_and_gives_that_requests_reply(action):
 def test_the_collector_reads_the_request_that_was_sent(sent):
     stored = json.loads(json.dumps(requests.as_json(sent, process=3)))
     assert stored["process"] == 3
-    assert requests.from_json(requests.BY_ACTION[stored["action"]], stored["arguments"]) == sent
+    assert decode(stored["arguments"], requests.BY_ACTION[stored["action"]]) == sent
 
 
 @pytest.mark.parametrize(

@@ -7,17 +7,18 @@ A reader's request is passed on to its process, unless `entries.HANDLERS` names 
 from __future__ import annotations
 
 import contextlib
-import importlib
 import itertools
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
+from types import ModuleType
 from typing import NamedTuple, TypeVar
 
 from loaderscope.collector.decoding import Received
 from loaderscope.collector.job import Job
 from loaderscope.collector.notes import Notes
 from loaderscope.collector.processes import Tracked
-from loaderscope.model import actions, entries, requests, words
+from loaderscope.model import actions, requests, words
 from loaderscope.model.actions import Failure, Reply, Request
+from loaderscope.model.decoding import decode
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.store import files
 from loaderscope.store.requests import REPLIES, REQUESTS
@@ -29,7 +30,8 @@ _PASSED_ON_SECONDS = 120.0
 
 
 class Dispatcher:
-    def __init__(self, job: Job, spool: Spool) -> None:
+    def __init__(self, job: Job, spool: Spool, find_handler: Callable[[str], ModuleType | None]) -> None:
+        self._find_handler = find_handler
         self.job = job
         self.spool = spool
         self.recorder = job.recorder
@@ -105,9 +107,9 @@ class Dispatcher:
         unknown = LoaderscopeError(f"{action!r} is not a request. Use the same loaderscope version as the job.")
         if action not in requests.BY_ACTION:
             raise unknown
-        request = requests.from_json(requests.BY_ACTION[action], stored["arguments"])
-        if action in entries.HANDLERS:
-            handler = importlib.import_module(entries.HANDLERS[action])
+        kind: type[Request[NamedTuple]] = requests.BY_ACTION[action]
+        request = decode(stored["arguments"], kind)
+        if handler := self._find_handler(action):
             reply: NamedTuple = yield from handler.handle(self, process, request)
             return reply
         if process is None:

@@ -10,6 +10,7 @@ import signal
 import time
 from pathlib import Path
 
+from loaderscope.collector import handlers
 from loaderscope.collector.deaths import DeathDetector
 from loaderscope.collector.decoding import Received
 from loaderscope.collector.diagnoser import Diagnoser
@@ -47,7 +48,7 @@ class Collector:
         self._starter = (starter, identity.start_of(starter))
         self._processes = Processes(recorder, pid)
         self._job = Job(recorder, self._processes)
-        self._dispatcher = Dispatcher(self._job, spool)
+        self._dispatcher = Dispatcher(self._job, spool, handlers.find)
         self._node = Node(self._job, spool.path, limit)
         self._probes = Probes(self._dispatcher)
         self._diagnoser = Diagnoser(self._job, self._probes)

@@ -47,6 +47,13 @@ def fix(loader: _Subject, /, *fixes: str) -> _Subject:
 
     The dataset is changed in place. Given a loader, this returns a new one; given a dataset, that dataset.
     A fix that does not apply is skipped, with the reason on standard error.
+
+    Args:
+        loader: A DataLoader, a wrapper around one, or a dataset.
+        *fixes: The names of the fixes, with their values.
+
+    Raises:
+        LoaderscopeError: A fix is unknown, or needs a DataLoader.
     """
     if not fixes or not all(isinstance(text, str) for text in fixes):
         raise UsageError('Name each fix as a string, as in loaderscope.fix(loader, "pack-lists", "workers=4").')

@@ -6,10 +6,8 @@ The collector handles those that are defined here. The others it passes on to a 
 from __future__ import annotations
 
 import dataclasses
-import types
-import typing
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple
+from typing import Generic, NamedTuple
 
 from loaderscope.model.actions import Reply, Request, TakeCensus
 from loaderscope.model.probes import CancelCapture, Frame, TakeProfile, TakeSnapshot
@@ -91,21 +89,3 @@ def as_json(request: ReaderRequest[Reply], process: int | None) -> dict[str, obj
     actions = {kind: action for action, kind in BY_ACTION.items()}
     arguments: dict[str, object] = dataclasses.asdict(request) if dataclasses.is_dataclass(request) else {}
     return {"action": actions[type(request)], "process": process, "arguments": arguments}
-
-
-def from_json(wanted: Any, value: object) -> Any:
-    """Make records of the JSON objects in `value`, without a check. Raises TypeError if one lacks a field.
-
-    Not by msgspec, which the collector does without, and which reads a NamedTuple only from an array.
-    """
-    origin = typing.get_origin(wanted)
-    if origin in (types.UnionType, typing.Union):  # a type or None
-        return from_json(typing.get_args(wanted)[0], value)
-    if origin is list and isinstance(value, list):
-        return [from_json(typing.get_args(wanted)[0], item) for item in value]
-    if origin is None and wanted not in (str, int, float, bool) and isinstance(value, dict):
-        hints = typing.get_type_hints(wanted)
-        return wanted(**{name: from_json(hints[name], value[name]) for name in hints if name in value})
-    if hasattr(wanted, "_fields") and isinstance(value, list):
-        return wanted(*value)
-    return value

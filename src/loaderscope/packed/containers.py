@@ -24,6 +24,9 @@ class PackedList(Sequence[_Item]):
 
     A change made inside an item is kept in the process that made it. Made from a tuple, it slices and compares like
     a tuple.
+
+    Args:
+        items: The values to copy into shared memory.
     """
 
     __slots__ = ("_data", "_decode", "_ends", "_items", "_layout", "_plain", "_starts", "_storage")
@@ -142,6 +145,9 @@ class PackedDict(Mapping[_Key, _Item]):
     """A read-only dict in shared memory. It keeps the order, and the types of keys and values.
 
     A change made inside a value is kept in the process that made it.
+
+    Args:
+        mapping: A mapping, or pairs of key and value, to copy into shared memory.
     """
 
     __slots__ = ("_bucket_starts", "_keys", "_layouts", "_positions", "_storage", "_values")

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Generic
 
 from loaderscope.model import words
 from loaderscope.model.actions import Reply
+from loaderscope.model.decoding import decode
 from loaderscope.model.errors import LoaderscopeError
-from loaderscope.model.requests import ReaderRequest, as_json, from_json
+from loaderscope.model.requests import ReaderRequest, as_json
 from loaderscope.store import checked, files
 
 if TYPE_CHECKING:
@@ -60,11 +61,9 @@ class Ticket(Generic[Reply]):
 
 
 def _checked(stored: object, wanted: type[Reply]) -> Reply | None:
-    import msgspec  # the collector imports this module too
-
     try:
-        reply = msgspec.convert(msgspec.to_builtins(from_json(wanted, stored)), wanted, str_keys=True)
-    except (msgspec.ValidationError, TypeError, UnicodeError, OverflowError):
+        reply = decode(stored, wanted)
+    except ValueError:
         return None
     return reply if checked.is_bounded(stored) else None
 
