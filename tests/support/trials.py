@@ -38,7 +38,7 @@ class RunningTrial:
             stderr=subprocess.DEVNULL,
         )
         (self.folder,) = wait_for(lambda: set(folders.trials_of(run)) - before, "the trial's folder")
-        wait_for(lambda: self.state and self.state["variants"][0]["batches"], lambda: f"batches in {self.state}")
+        wait_for(lambda: self.state and self.state.variants[0].batches, lambda: f"batches in {self.state}")
         self.supervisor = psutil.Process(self.state["supervisor"]["pid"])
         (events,) = self.folder.glob("variant-0/nodes/*/events.jsonl")
         started = (json.loads(line) for line in events.read_text().splitlines())
