@@ -39,7 +39,7 @@ class RunningTrial:
         )
         (self.folder,) = wait_for(lambda: set(folders.trials_of(run)) - before, "the trial's folder")
         wait_for(lambda: self.state and self.state.variants[0].batches, lambda: f"batches in {self.state}")
-        self.supervisor = psutil.Process(self.state["supervisor"]["pid"])
+        self.supervisor = psutil.Process(self.state.supervisor.pid)
         (events,) = self.folder.glob("variant-0/nodes/*/events.jsonl")
         started = (json.loads(line) for line in events.read_text().splitlines())
         self.reader = psutil.Process(next(event["pid"] for event in started if event["kind"] == "process"))
@@ -58,7 +58,7 @@ class RunningTrial:
             return [*filter(is_alive, self.processes), *filter(Path.exists, [self.work])]
 
         wait_for(lambda: not left(), lambda: f"the end of {left()}")
-        wait_for(lambda: self.state["status"] != "running", "the trial's end")
+        wait_for(lambda: self.state.status != "running", "the trial's end")
 
     def __enter__(self):
         return self
