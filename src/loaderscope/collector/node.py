@@ -131,6 +131,7 @@ class Node:
         if not gpu_driver.is_installed():
             self._recorder.gap("gpu", gpu_driver.MISSING)
             return
+        gpu_driver.import_binding()
         from loaderscope.collector.gpu import Gpus  # here, where a broken `pynvml` is only a gap
 
         now = self._recorder.now()

@@ -8,6 +8,7 @@ import itertools
 import math
 import os
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from loaderscope.collector.budget import Budget
 from loaderscope.collector.recorder import Recorder
@@ -19,7 +20,9 @@ from loaderscope.model import marks, records
 from loaderscope.model.events import Ending, ExitEvent, ProcessEvent
 from loaderscope.model.records import GAP, ProcessRow
 from loaderscope.model.spool import Listening
-from loaderscope.store.reader import ProcessInfo
+
+if TYPE_CHECKING:
+    from loaderscope.store.reader import ProcessInfo
 
 _SAMPLES_PER_SECOND = 16
 _MOST_PIDFDS = 400
