@@ -87,7 +87,7 @@ def test_ten_trials_leave_the_job_as_it_would_have_been(tmp_path):
         for fix in ["pack-lists", "reopen-files", "recycle-workers=3", "trim-heap", "drop-cache"] * 2:
             trial = tried(job.path, "--fix", fix, *QUICK)
             assert (trial["format"], trial["route"]) == (1, "snapshot")
-            assert [(each.status, each.data) for each in trial["variants"]] == [("ok", "identical")] * 2, trial
+            assert [(each["status"], each["data"]) for each in trial["variants"]] == [("ok", "identical")] * 2, trial
         assert trial["variants"][1]["snippet"].endswith('train_loader = loaderscope.fix(train_loader, "drop-cache")')
         assert not [run for run in set(home.listed_runs()) - set(listed) if run.resolve().is_relative_to(tmp_path)]
         assert '"dataset": "Fragile"' in cli("report", trial["variants"][1]["run"], "--json").stdout
@@ -188,7 +188,7 @@ def test_an_idle_job_with_a_forkserver(tmp_path):
     with Job(tmp_path, source) as job:
         job.wait_for(lambda: job.stdout and job.run.nodes[0].loaders, "the first epoch")
         trial = tried(job.path, "--fix", "start-method=fork", "--batches", "4")
-        assert [(each.status, each.data) for each in trial["variants"]] == [("ok", "identical")] * 2, trial
+        assert [(each["status"], each["data"]) for each in trial["variants"]] == [("ok", "identical")] * 2, trial
         assert job.finish() == 0
         assert job.stdout == "8\n8 16.0\n"
 
