@@ -16,8 +16,9 @@ from loaderscope.model.records import NodeRow, PaceRow
 from loaderscope.model.words import GIB, MIB
 from loaderscope.store import checked
 from loaderscope.store.creation import create_node
+from loaderscope.store.disk_cap import DEFAULT_DISK_CAP
 from loaderscope.store.reader import RunFolder
-from loaderscope.store.writer import DEFAULT_DISK_CAP, NodeWriter
+from loaderscope.store.writer import NodeWriter
 
 SETTINGS = {"number": 0, "local": 0, "dataset": "Photos", "type": "DataLoader", "created_at": "train.py:9"}
 SETTINGS |= {"num_workers": 2}

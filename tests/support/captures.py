@@ -6,6 +6,7 @@ import time
 from loaderscope.captures import layout
 from loaderscope.model.captures import MEASURES
 from loaderscope.model.words import MIB
+from loaderscope.store import checked
 from loaderscope.store.creation import create_node
 from loaderscope.store.reader import RunFolder
 from loaderscope.store.writer import NodeWriter
@@ -38,10 +39,12 @@ def stored_run(path, about, stacks):
     node = create_node(path, ["python", "train.py"], mode="run", environment={}, directory="/", job=None)
     writer, now = NodeWriter(node), about["started"]
     writer.event(
-        {"kind": "process", "time": now, "process": 0, "pid": 7, "role": "worker", "worker": 0, "hooked": True}
+        checked.event(
+            {"kind": "process", "time": now, "process": 0, "pid": 7, "role": "worker", "worker": 0, "hooked": True}
+        )
     )
-    writer.event({"kind": "capture", "time": now, "seconds": 5, "process": 0, "capture": NAME})
-    writer.event({"kind": "end", "time": now + 6, "status": "finished", "code": 0})
+    writer.event(checked.event({"kind": "capture", "time": now, "seconds": 5, "process": 0, "capture": NAME}))
+    writer.event(checked.event({"kind": "end", "time": now + 6, "status": "finished", "code": 0}))
     writer.close()
     folder = node / layout.CAPTURES / NAME
     folder.mkdir(parents=True)

@@ -17,7 +17,8 @@ from loaderscope.model.events import NodeInfo, RunInfo
 from loaderscope.model.records import BATCH, GPU, NODE, PACE, PROCESS, SUMMARY_SECONDS, Histogram
 from loaderscope.model.words import GIB, MIB
 from loaderscope.store import columns, files, tables
-from loaderscope.store.writer import DEFAULT_DISK_CAP, EVENTS_FILE
+from loaderscope.store.disk_cap import DEFAULT_DISK_CAP
+from loaderscope.store.writer import EVENTS_FILE
 
 EPOCHS = 8
 

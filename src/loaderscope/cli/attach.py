@@ -11,7 +11,6 @@ from typing import Annotated
 
 import typer
 
-from loaderscope.collector.recorder import disk_cap
 from loaderscope.launcher import target
 from loaderscope.launcher.recording import Recording
 from loaderscope.linux import identity, procfs
@@ -19,6 +18,7 @@ from loaderscope.linux.stderr import say
 from loaderscope.model.errors import LoaderscopeError
 from loaderscope.model.events import EndEvent
 from loaderscope.store import creation
+from loaderscope.store.disk_cap import disk_cap
 
 _DETACHING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from loaderscope.linux import identity
 from loaderscope.model import words
-from loaderscope.model.errors import UsageError
 from loaderscope.model.events import (
     CaptureEvent,
     CollectorEvent,
@@ -25,18 +24,12 @@ from loaderscope.model.events import (
     ProcessEvent,
 )
 from loaderscope.store import log
-from loaderscope.store.writer import DEFAULT_DISK_CAP, MOST_EVENT_BYTES, NodeWriter
+from loaderscope.store.disk_cap import disk_cap
+from loaderscope.store.requests import REPLIES, REQUESTS
+from loaderscope.store.writer import MOST_EVENT_BYTES, NodeWriter
 
-DISK_CAP_VARIABLE = "LOADERSCOPE_DISK_CAP"
 _SKEW_WORTH_CORRECTING = 1.0
 _ABOUT_A_PROCESS = (ExitEvent, DeathEvent, LoaderEvent, CaptureEvent)
-
-
-def disk_cap() -> int:
-    try:
-        return words.parse_size(os.environ.get(DISK_CAP_VARIABLE) or DEFAULT_DISK_CAP)
-    except UsageError as error:
-        raise UsageError(f"{DISK_CAP_VARIABLE}: {error}") from None
 
 
 def _is_routine(event: Event) -> bool:
@@ -48,8 +41,6 @@ class Recorder:
         self, folder: Path, *, quiet: bool = False, keeper: int | None = None, epoch: float | None = None
     ) -> None:
         """A replacement gives the `epoch` of the collector before it, so that the node keeps one clock."""
-        from loaderscope.store.requests import REPLIES, REQUESTS  # the launcher needs only `disk_cap` of this module
-
         self.folder = folder
         self._quiet = quiet
         self._writer = NodeWriter(folder, disk_cap())

@@ -36,15 +36,15 @@ class Driver(NamedTuple):
         return min(rate * seconds, self.remaining)
 
 
-def room(node: NodeRow) -> float:
+def free_bytes(node: NodeRow) -> float:
     """What the job may still take. Others under the same limit count against it."""
     return node.limit - node.total - (words.known(node.outside) or 0)
 
 
 def forecast(drivers: Sequence[Driver], node: NodeRow) -> Forecast:
-    if not drivers or not math.isfinite(room(node)):
+    if not drivers or not math.isfinite(free_bytes(node)):
         return Forecast()
-    soonest, latest = (_time_to_fill(drivers, room(node), fast) for fast in (True, False))
+    soonest, latest = (_time_to_fill(drivers, free_bytes(node), fast) for fast in (True, False))
     plateau = node.total + sum(driver.remaining for driver in drivers)
     return Forecast(soonest, latest, words.known(plateau) if soonest is None else None)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from loaderscope.diagnosis.evidence import Evidence, Loader
-from loaderscope.diagnosis.forecast import Forecast, room
+from loaderscope.diagnosis.forecast import Forecast, free_bytes
 from loaderscope.model import words
 
 _CRITICAL_SECONDS = 600
@@ -26,7 +26,7 @@ def private_of_workers(loader: Loader) -> list[float]:
 
 def workers_that_fit(evidence: Evidence, loader: Loader, each: float) -> int | None:
     """With a tenth of the limit to spare, and shared out among the ranks of this node."""
-    space = (room(evidence.last) - evidence.last.limit / 10) / evidence.ranks + sum(private_of_workers(loader))
+    space = (free_bytes(evidence.last) - evidence.last.limit / 10) / evidence.ranks + sum(private_of_workers(loader))
     return max(0, int(space / each)) if math.isfinite(space) and 0 < each < math.inf else None
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loaderscope import hook
-from loaderscope.collector.recorder import disk_cap
 from loaderscope.hook.site._loaderscope_signals import LAUNCHER_VARIABLE
 from loaderscope.launcher import opening, run_options, signals
 from loaderscope.launcher.recording import Recording
@@ -18,6 +17,7 @@ from loaderscope.launcher.run_options import RunOptions
 from loaderscope.linux.stderr import say
 from loaderscope.model import marks
 from loaderscope.model.errors import LoaderscopeError
+from loaderscope.store.disk_cap import disk_cap
 
 if TYPE_CHECKING:
     from loaderscope.launcher.summary import Closing

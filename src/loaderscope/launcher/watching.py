@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from loaderscope.collector.recorder import disk_cap
 from loaderscope.hook import channel, guard, patches, trainer
 from loaderscope.hook.site import _loaderscope_boot
 from loaderscope.launcher import opening
@@ -18,6 +17,7 @@ from loaderscope.linux.stderr import say
 from loaderscope.linux.unpatched import posix
 from loaderscope.model import marks
 from loaderscope.store import spool
+from loaderscope.store.disk_cap import disk_cap
 
 _AFTER_CHILDREN = -1
 """multiprocessing runs a finaliser of this priority once it has waited for the script's processes."""

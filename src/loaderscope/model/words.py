@@ -31,7 +31,8 @@ def size(amount: float | None) -> str:
     for unit, name in ((TIB, "TiB"), (GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
         if abs(amount) >= unit:
             scaled = amount / unit
-            return f"{scaled:.1f} {name}" if abs(scaled) < (100 if unit >= GIB else 10) else f"{scaled:,.0f} {name}"
+            precise_below = 100 if unit >= GIB else 10
+            return f"{scaled:.1f} {name}" if abs(scaled) < precise_below else f"{scaled:,.0f} {name}"
     return f"{amount:.0f} B"
 
 

@@ -7,16 +7,16 @@ import contextlib
 import json
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from loaderscope.model import records, words
 from loaderscope.model.events import Event
 from loaderscope.model.records import GAP, SUMMARY_SECONDS, Table
 from loaderscope.store import files
+from loaderscope.store.disk_cap import DEFAULT_DISK_CAP
 
 Row = tuple[float, ...]
-DEFAULT_DISK_CAP = 2**30
 EVENTS_FILE = "events.jsonl"
 MOST_EVENT_BYTES = 512 * 2**20
 _MOST_UNWRITTEN = 4 * 2**20
@@ -160,9 +160,8 @@ class NodeWriter:
     def add(self, table: Table, row: Row) -> None:
         self._tables[table.name].add(row)
 
-    def event(self, event: Event | Mapping[str, object]) -> None:
-        fields = event.as_json() if isinstance(event, Event) else event
-        line = json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
+    def event(self, event: Event) -> None:
+        line = json.dumps(event.as_json(), separators=(",", ":"), ensure_ascii=False)
         self._events.add(words.encodable(line).encode() + b"\n")
 
     @property

@@ -39,7 +39,7 @@ def require(node: NodeFolder, rank: int, *, replays: bool) -> None:
     private = {int(key): float(size) for key, size in zip(rows["process"], rows["private"], strict=True)}
     copies = sum(words.known(size) or 0 for key, size in private.items() if key in workers)
     needed = _OVERHEAD + (row.total if replays else copies + (words.known(row.shared) or 0))
-    free = max(0, forecast.room(row) - _reserve(row.limit))
+    free = max(0, forecast.free_bytes(row) - _reserve(row.limit))
     if needed > free:
         raise LoaderscopeError(
             f"A trial needs about {words.size(needed)}, and the job has {words.size(free)} to spare under its limit "
@@ -69,7 +69,7 @@ class Headroom:
         used = words.known(self._allowance.usage(self.limit).used) or 0
         bounds = [words.known(dev_shm()[1]), self.limit.bytes - _reserve(self.limit.bytes) - used]
         if self.job is not None and (row := _latest(self.job)):
-            bounds.append(forecast.room(row) - _reserve(row.limit))
+            bounds.append(forecast.free_bytes(row) - _reserve(row.limit))
         return round(max(MIB, min(filter(None, bounds))))
 
     def shortage(self, added: float) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from loaderscope.diagnosis import sizing
 from loaderscope.diagnosis.evidence import Evidence, Ruling
 from loaderscope.diagnosis.finding import Finding
-from loaderscope.diagnosis.forecast import room
+from loaderscope.diagnosis.forecast import free_bytes
 from loaderscope.model import words
 
 _NEAR = 0.9
@@ -18,7 +18,7 @@ _CLEAR = 0.6
 
 def near(evidence: Evidence) -> Iterator[Ruling]:
     node = evidence.last
-    used = 1 - room(node) / node.limit
+    used = 1 - free_bytes(node) / node.limit
     standing = evidence.standing.get("limit")
     # A machine that others have filled is not this job's fault.
     if (used >= _NEAR and node.total >= node.limit / 4) or (
