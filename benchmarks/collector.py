@@ -25,7 +25,12 @@ def main(workers=64, seconds=180):
     with tempfile.TemporaryDirectory() as folder, Job(folder, SCRIPT, arguments=[workers]) as job:
         job.workers(workers)
         collector, shares, sizes, lags = job.collector(), [], [], []
-        ours = [collector, psutil.Process(job.launcher.pid), *(each for each in job.tree() if each.name() == "cat")]
+        ours = [
+            collector,
+            collector.parent(),
+            psutil.Process(job.launcher.pid),
+            *(each for each in job.tree() if each.name() == "cat"),
+        ]
         run = loaderscope.open_run(job.path)
         for _ in range(seconds // WINDOW):
             before = sum(collector.cpu_times()[:2])
@@ -38,8 +43,8 @@ def main(workers=64, seconds=180):
     settled = len(shares) * 2 // 3
     show(f"collector with {workers} workers, first two thirds", shares[:settled], "% of a core", 1)
     show(f"collector with {workers} workers, last third", shares[settled:], "% of a core", 1)
-    show("launcher and collector, first third", sizes[: len(sizes) // 3], "MiB PSS", 1)
-    show("launcher and collector, last third", sizes[settled:], "MiB PSS", 1)
+    show("launcher, keeper and collector, first third", sizes[: len(sizes) // 3], "MiB PSS", 1)
+    show("launcher, keeper and collector, last third", sizes[settled:], "MiB PSS", 1)
     show("age of the newest batch on disk, which a kill would lose", lags, "s")
 
 

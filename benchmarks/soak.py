@@ -21,7 +21,7 @@ READINGS = 10
 
 def main(minutes=3):
     with tempfile.TemporaryDirectory() as folder, Job(folder, SCRIPT) as job:
-        ours = [job.collector(), psutil.Process(job.launcher.pid)]
+        ours = [job.collector(), job.collector().parent(), psutil.Process(job.launcher.pid)]
         with serve(job.path) as server, opened(server.link) as page:
             wait_until_plots_move(page)
             tools = page.context.new_cdp_session(page)
