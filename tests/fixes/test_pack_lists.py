@@ -199,6 +199,30 @@ def test_object_columns_read_as_before():
     assert "Already packed" in pack(dataset, "pack-lists=dataset.table['size']").reason
 
 
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda table: table.explode("tags").tags,
+        lambda table: table.path == table.path,
+        lambda table: table.path.dropna() < paths()[50],
+        lambda table: "root/" + table.path.dropna() + ".bak",
+        lambda table: table.path.shift(2),
+        lambda table: table.path.ffill(),
+        lambda table: table.tags.head(3).cumsum(),
+        lambda table: table.path.dropna().groupby(lambda row: row % 2).max(),
+    ],
+)
+def test_pandas_derives_from_a_packed_column_what_it_did(derive):
+    def build():
+        names = [None if row % 100 == 0 else path for row, path in enumerate(paths())]
+        tags = [[row, 1] if row % 50 else [] for row in range(len(names))]
+        return pd.DataFrame({"path": pd.Series(names, dtype=object), "tags": tags})
+
+    dataset = Holder(table=build())
+    assert pack(dataset).left == ()
+    assert repr(list(derive(dataset.table).items())) == repr(list(derive(build()).items()))
+
+
 def is_list(value):
     return type(value) is list
 

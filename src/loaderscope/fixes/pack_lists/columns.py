@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
@@ -11,6 +11,8 @@ from pandas.api.extensions import ExtensionArray, ExtensionDtype
 
 from loaderscope.adapters import pandas_tables
 from loaderscope.fixes.pack_lists.repacking import Wrapper
+
+_OPERATORS = ("eq", "ne", "lt", "le", "gt", "ge", "add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "rtruediv")
 
 
 class PackedDtype(ExtensionDtype):
@@ -27,15 +29,21 @@ class PackedDtype(ExtensionDtype):
 
 
 class PackedColumn(ExtensionArray, Wrapper):
-    """A column over a packed array. What pandas derives from it holds an ordinary array of objects."""
+    """A column over a packed array. What pandas derives from it holds an ordinary array of objects.
+
+    pandas' defaults for a foreign array differ from what it does with objects, so an ordinary column does the work.
+    """
 
     def __init__(self, objects: Any) -> None:
         self._objects = objects
 
+    def _ordinary(self) -> pandas.Series[Any]:
+        return pandas.Series(numpy.array(self), dtype=object)
+
     def __getattr__(self, name: str) -> Any:
         if not name.startswith(pandas_tables.STRING_METHODS):
             raise AttributeError(name)
-        return getattr(pandas.Series(numpy.array(self), dtype=object).array, name)
+        return getattr(self._ordinary().array, name)
 
     @classmethod
     def _from_sequence(cls, scalars: Any, *, dtype: Any = None, copy: bool = False) -> PackedColumn:
@@ -73,11 +81,28 @@ class PackedColumn(ExtensionArray, Wrapper):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return numpy.array(self._objects, dtype) if copy else numpy.asarray(self._objects, dtype)
 
-    def __eq__(self, other: Any) -> Any:
-        return self._objects == other
-
     def map(self, mapper: Any, na_action: Any = None) -> Any:
-        return pandas.Series(numpy.array(self), dtype=object).map(mapper, na_action).array
+        return self._ordinary().map(mapper, na_action).array
+
+    def shift(self, periods: int = 1, fill_value: Any = None) -> Any:
+        return _derived(self._ordinary().shift(periods, fill_value=fill_value))
+
+    def _pad_or_backfill(self, *, method: str, copy: bool = True, **options: object) -> Any:
+        filled = getattr(self._ordinary(), "ffill" if method in ("pad", "ffill") else "bfill")(**options)
+        if not copy:
+            self[:] = filled.to_numpy()
+        return _derived(filled) if copy else self
+
+    def _explode(self) -> Any:
+        exploded = self._ordinary().explode()
+        return exploded.to_numpy(copy=True), numpy.bincount(exploded.index, minlength=len(self))
+
+    def _reduce(self, name: str, *, skipna: bool = True, keepdims: bool = False, **options: object) -> Any:
+        result = getattr(self._ordinary(), name)(skipna=skipna, **options)
+        return self._from_sequence([result]) if keepdims else result
+
+    def _accumulate(self, name: str, *, skipna: bool = True, **options: object) -> Any:
+        return _derived(getattr(self._ordinary(), name)(skipna=skipna, **options))
 
     def isna(self) -> Any:
         return pandas.isna(numpy.array(self))
@@ -90,3 +115,21 @@ class PackedColumn(ExtensionArray, Wrapper):
 
     def copy(self) -> Any:
         return PackedColumn(self._objects.__copy__())
+
+
+def _derived(column: pandas.Series[Any]) -> PackedColumn:
+    return PackedColumn(column.to_numpy(dtype=object, copy=True))
+
+
+def _operator(name: str) -> Callable[[PackedColumn, object], object]:
+    def method(self: PackedColumn, other: object) -> object:
+        if isinstance(other, pandas.Series | pandas.DataFrame | pandas.Index):
+            return NotImplemented
+        other = numpy.array(other) if type(other) is PackedColumn else other
+        return getattr(self._ordinary(), name)(other).to_numpy(copy=True)
+
+    return method
+
+
+for _name in _OPERATORS:
+    setattr(PackedColumn, f"__{_name}__", _operator(f"__{_name}__"))
