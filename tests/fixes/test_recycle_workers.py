@@ -1,12 +1,15 @@
 import array
 import collections
+import functools
 import hashlib
 import io
+import itertools
 import multiprocessing
 import os
 import random
 import re
 import signal
+import sys
 import threading
 
 import numpy as np
@@ -103,7 +106,53 @@ def from_a_generator(dataset, _index):
 def test_a_worker_whose_state_cannot_be_carried_stays(capfd):
     loader = loader_over(Holder(from_a_generator, 20, numbers=None), workers=1, batch_size=1)
     assert read(loaderscope.fix(loader, "recycle-workers=3")) == list(range(20))
-    assert capfd.readouterr().err.count("could not go on with dataset.numbers") == 1
+    [line] = capfd.readouterr().err.splitlines()
+    assert "could not go on with dataset.numbers" in line
+
+
+@functools.cache
+def cached_generator():
+    return random.Random(0)
+
+
+@functools.lru_cache(8)
+def cached_noise(_key):
+    return random.random()
+
+
+@functools.lru_cache(8)
+def cached_square(key):
+    return key * key
+
+
+def from_a_thread_local(dataset, _index):
+    return vars(dataset.local).setdefault("generator", random.Random(0)).random()
+
+
+def from_its_own_attribute(_dataset, _index):
+    from_its_own_attribute.calls = getattr(from_its_own_attribute, "calls", 0) + 1
+    return from_its_own_attribute.calls
+
+
+@pytest.mark.parametrize(
+    ("reader", "is_replaced"),
+    [
+        (lambda _dataset, _index: cached_generator().random(), False),
+        (lambda _dataset, index: cached_noise(index % 2), False),
+        (lambda _dataset, index: cached_square(index % 2), True),
+        (from_a_thread_local, True),
+        (from_its_own_attribute, True),
+        (lambda dataset, _index: next(dataset.cycle), sys.version_info < (3, 14)),  # later, a cycle does not pickle
+    ],
+)
+def test_state_outside_attributes_never_starts_afresh(reader, is_replaced):
+    dataset = Holder(lambda *given: (reader(*given), os.getpid()), 9, local=threading.local())
+    if "cycle" in reader.__code__.co_names:
+        dataset.cycle = itertools.cycle(range(2))
+    loader = loader_over(dataset, workers=1, batch_size=1)
+    found = read(loaderscope.fix(loader, "recycle-workers=3"))
+    assert [sample for sample, _ in found] == [sample for sample, _ in read(loader)]
+    assert (len({pid for _, pid in found}) > 1) == is_replaced
 
 
 BLOCK = 2**19

@@ -56,10 +56,14 @@ class Forgetting:
             return True
         if base is not dict or not all(map(_looks_up, reads)):
             return False
+        counts = any(isinstance(entry[-1], numbers.Number) for entry in inspection.sample(value, 8))
+        return self.fills_alike(added, may_count=counts)
+
+    def fills_alike(self, added: int, *, may_count: bool = False) -> bool:
+        """Whether a cache that has gained this many entries would give the same if it began empty."""
         if added >= self._history.samples and not self._history.may_repeat:
             return True  # each sample has its own entry, which nothing will ask for again
-        counts = any(isinstance(entry[-1], numbers.Number) for entry in inspection.sample(value, 8))
-        return not counts and not self._has_drawn
+        return not may_count and not self._has_drawn
 
 
 def _name(path: str) -> str:

@@ -102,18 +102,25 @@ class _Inbox:
                 yield task
             elif (yield from self._hand_over(task.history)):
                 break
+        yield from self._retire(timeout)
+
+    def _retire(self, timeout: float) -> Iterator[object]:
         while not self._released.acquire(timeout=timeout):
             yield _NOTHING
         raise pytorch.QUIET_EXIT
 
     def _take_over(self) -> Iterator[Any]:
         state = worker_state.State(self._roots)
-        self._predecessor.send(state.inventory())
-        while not self._predecessor.poll(_PAUSE):
-            if self._refused.is_set() and self._released.acquire(block=False):
-                raise pytorch.QUIET_EXIT
-            yield _NOTHING
-        state.apply(self._predecessor.recv())
+        try:
+            self._predecessor.send(state.inventory())
+            while not self._predecessor.poll(_PAUSE):
+                if self._refused.is_set() and self._released.acquire(block=False):
+                    raise pytorch.QUIET_EXIT
+                yield _NOTHING
+            changes = self._predecessor.recv()
+        except (EOFError, ConnectionError):  # it stayed to the end, or it died, which the trainer reports
+            yield from self._retire(_PAUSE)
+        state.apply(changes)
 
     def _hand_over(self, history: History) -> Generator[Any, None, bool]:
         while not self._successor.poll(_PAUSE):

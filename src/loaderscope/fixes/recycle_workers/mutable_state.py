@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import random
+import threading
 from typing import Any
 
 import numpy
@@ -42,6 +43,8 @@ def read(value: Any) -> Any:
             return _array_contents(value.detach().numpy())
     if kind is numpy.ndarray:
         return _array_contents(value) if is_private_array(value) else None
+    if issubclass(kind, threading.local):
+        return dict(vars(value))
     base = inspection.container_type(value)
     if base is None or base.__len__(value) > MOST_ITEMS:
         return None
@@ -69,6 +72,9 @@ def fill(value: Any, contents: Any) -> None:
         value.detach().numpy()[...] = contents
     elif kind is numpy.ndarray:
         value[...] = contents
+    elif issubclass(kind, threading.local):
+        vars(value).clear()
+        vars(value).update(contents)
     else:
         value.clear()
         if issubclass(kind, dict):

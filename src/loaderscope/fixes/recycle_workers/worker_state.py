@@ -7,6 +7,8 @@ A difference that cannot be sent keeps the worker.
 from __future__ import annotations
 
 import collections
+import functools
+import gc
 import io
 import itertools
 import pickle
@@ -30,6 +32,7 @@ _MOST_SEARCHED = 20_000
 _MOST_NEW_BYTES = words.MIB
 _GENERATORS = (random.Random, numpy.random.RandomState, numpy.random.Generator, torch.Generator)
 _VALUES = (str, bytes, int, float, complex, bool, type(None), range, tuple, frozenset)
+_CACHED_FUNCTION = type(functools.lru_cache(len))
 _SETTABLE = ("attribute", "global", "cell")
 
 
@@ -92,7 +95,7 @@ class State:
             held = mutable_state.read(value)
             if held is None:
                 digest = fingerprints.of(value, self._paths)
-                unsendable[path] = _Entry(digest, inspection.length(value) or 0, is_unset=False)
+                unsendable[path] = _Entry(digest, inspection.length(value) or _cache_misses(value), is_unset=False)
             else:
                 contents[path] = self._entry(held)
         return Inventory(
@@ -141,6 +144,10 @@ class State:
         """What cannot be sent has to be there already. Either this worker or the trainer may have changed it."""
         if issubclass(type(value), io.IOBase) and self._forgetting.reads_without_seeking(path):
             raise CannotCarry(path)
+        if _cache_misses(value) > theirs.length:
+            is_running = any(map(_is_running, _cached_results(value)))
+            if is_running or not self._forgetting.fills_alike(_cache_misses(value) - theirs.length):
+                raise CannotCarry(path)
         added = (inspection.length(value) or 0) - theirs.length
         if added > 0 and self._can_forget(path, value, added):
             if inspection.container_type(value) is dict:
@@ -167,8 +174,7 @@ class State:
         return pickled
 
     def _can_forget(self, path: str, value: Any, added: int) -> bool:
-        is_running = hasattr(type(value), "__next__") or _holds_generator(value)
-        return not is_running and self._forgetting.is_safe(path, value, added)
+        return not _is_running(value) and self._forgetting.is_safe(path, value, added)
 
     def _changed_bindings(self, fresh: Inventory) -> list[_Binding]:
         opened = {number for number, path in descriptors.open_files() if fresh.descriptors.get(number) != path}
@@ -203,6 +209,9 @@ class State:
         return changed
 
     def apply(self, changes: Changes) -> None:
+        # Contents come first, since an iterator cannot be placed beyond the end of its list.
+        for path, pickled in changes.contents.items():
+            mutable_state.fill(self._objects[path], pickling.loads(pickled, self._objects))
         for binding in changes.bindings:
             value = pickling.loads(binding.pickled, self._objects)
             if binding.path in self._bindings:
@@ -211,8 +220,6 @@ class State:
                 put(Place(binding.path, value, self._objects[binding.owner], "attribute", binding.key), value)
             else:
                 vars(sys.modules[str(binding.owner)])[binding.key] = value
-        for path, pickled in changes.contents.items():
-            mutable_state.fill(self._objects[path], pickling.loads(pickled, self._objects))
         python_state, numpy_state, torch_state = changes.global_generators
         random.setstate(python_state)
         numpy.random.set_state(numpy_state)
@@ -240,6 +247,24 @@ def _keeps_identity(value: object) -> bool:
     if issubclass(type(value), io.IOBase):
         return True
     return not issubclass(type(value), (*_VALUES, numpy.generic)) and not hasattr(type(value), "__next__")
+
+
+def _cache_misses(value: Any) -> int:
+    """How often a function of the user's under `functools.lru_cache` has run. 0 for anything else."""
+    if type(value) is not _CACHED_FUNCTION or not inspection.is_user_module(value.__module__):
+        return 0
+    return int(value.cache_info().misses)
+
+
+def _cached_results(function: object) -> list[object]:
+    """A sample, among other things. A bounded cache holds its results itself, and an unbounded one in a dict."""
+    held = inspection.sample(gc.get_referents(function), 16)
+    in_dicts = [entry for (each,) in held if type(each) is dict for entry in inspection.sample(each, 8)]
+    return [entry[-1] for entry in held + in_dicts if not callable(entry[-1])]
+
+
+def _is_running(value: object) -> bool:
+    return hasattr(type(value), "__next__") or _holds_generator(value)
 
 
 def _holds_generator(value: object) -> bool:
