@@ -143,6 +143,15 @@ def test_a_census_names_a_key_by_its_position_unless_it_is_a_word_of_layout():
     assert {holder["path"] for holder in found["holders"]} == expected
 
 
+def test_a_name_that_came_from_data_is_not_stored():
+    kind = type("https://me:hunter2@host/a", (), {"__module__": __name__, "rows": list(range(100))})
+    namespace = types.SimpleNamespace(hf_Xk2hunter2Q9=list(range(100)), train_rows=kind())
+    found = as_json(take_census({"dataset": namespace}, seconds=60, entries=8, most=1000, growth=False))
+    assert {holder["path"] for holder in found["holders"]} == {"dataset.__dict__[#0]", "***.rows"}
+    assert secrets.mask_data_path("/cache/https:__me:hunter2@host_a.bin?sig=1/a.bin") == "/cache/***/a.bin"
+    assert secrets.mask_data_path("/data/split=train/part-0 (1).parquet") == "/data/split=train/part-0 (1).parquet"
+
+
 @pytest.mark.job
 def test_a_crashed_jobs_folder_and_report_hold_no_secret(tmp_path):
     source = """

@@ -15,6 +15,7 @@ from loaderscope.census.walker import LARGE, Place, storable_label, walk
 from loaderscope.linux.interruptions import suppress
 from loaderscope.linux.unpatched import time
 from loaderscope.model.actions import Census, Holder
+from loaderscope.store import secrets
 
 _SMALLEST_BUFFER = 2**20
 _MOST_REPORTED = 24
@@ -40,7 +41,7 @@ def take_census(roots: Mapping[str, object], *, seconds: float, entries: int, mo
         if place.alias:
             continue
         if place.link == "attribute" and not growth and "__iter__" in vars(type(value)) and len(stages) < 32:
-            stages[type(value).__name__] = None
+            stages[secrets.class_name(type(value))] = None
         if type(value) is int and place.link in ("attribute", "global"):
             if str(place.key).rpartition("_")[2].lower() in _DESCRIPTOR_WORDS:  # `channels = 3` is not descriptor 3
                 numbers.setdefault(value, place.path)
@@ -105,7 +106,7 @@ def _holder(place: Place, total: int | None, found: sizes.Estimate) -> Holder:
         bound = vars(collections.deque)["maxlen"].__get__(value)
     return Holder(
         path=place.path[:300],
-        type="lru_cache" if type(value) is _CACHED_FUNCTION else type(value).__name__,
+        type="lru_cache" if type(value) is _CACHED_FUNCTION else secrets.class_name(type(value)),
         link=place.link,
         length=total,
         bound=bound,

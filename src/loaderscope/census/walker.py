@@ -13,7 +13,7 @@ from loaderscope.adapters import pandas_tables, pytorch
 from loaderscope.census import inspection
 from loaderscope.linux.interruptions import suppress
 from loaderscope.linux.unpatched import time
-from loaderscope.store import vocabulary
+from loaderscope.store import secrets, vocabulary
 
 Link = Literal["root", "attribute", "item", "column", "global", "cell", "local"]
 Label = Callable[[object, int], str]
@@ -127,10 +127,15 @@ def _children(place: Place, all_globals: bool, label: Label) -> Iterator[Place]:
     elif not str(kind.__module__).startswith(_DEAD_ENDS):
         yield from _items(path, value, label)
         for position, (name, item) in enumerate(inspection.attributes(value)):
-            step = f".{name}" if name.isidentifier() else f".__dict__[{label(name, position)}]"
+            step = f".{name}" if _is_written_in_code(name, kind) else f".__dict__[{label(name, position)}]"
             yield Place(path + step, item, value, "attribute", name)
         if inspection.is_user_module(kind.__module__):
-            yield Place(kind.__name__, kind, value, "attribute", "__class__")
+            yield Place(secrets.class_name(kind), kind, value, "attribute", "__class__")
+
+
+def _is_written_in_code(name: str, owner: type) -> bool:
+    """The attributes of a namespace are often the keys of a file that was read."""
+    return name.isidentifier() and (not issubclass(owner, dict | types.SimpleNamespace) or secrets.is_name(name))
 
 
 def _items(path: str, value: Any, label: Label) -> Iterator[Place]:
@@ -152,7 +157,7 @@ def _class_children(cls: type) -> Iterator[Place]:
         if inspection.is_user_module(vars(base).get("__module__")):
             for name, item in list(vars(base).items()):
                 if name not in ("__dict__", "__weakref__", "__annotations__", "_abc_impl"):
-                    yield Place(f"{base.__name__}.{name}", item, base, "attribute", name)
+                    yield Place(f"{secrets.class_name(base)}.{name}", item, base, "attribute", name)
 
 
 def _function_children(function: Any, all_globals: bool) -> Iterator[Place]:
@@ -164,6 +169,9 @@ def _function_children(function: Any, all_globals: bool) -> Iterator[Place]:
             yield Place(f"{name} (in the closure of {code.co_name})", cell.cell_contents, cell, "cell", name)
     if not inspection.is_user_file(code.co_filename):
         return
+    for name, item in inspection.attributes(function):
+        if not name.startswith("__"):
+            yield Place(f"{code.co_name}.{name}", item, function, "attribute", name)
     defaults = function.__defaults__ or ()
     for position, item in enumerate(defaults):
         name = code.co_varnames[code.co_argcount - len(defaults) + position]

@@ -9,6 +9,7 @@ from loaderscope.collector import movers
 from loaderscope.collector.budget import Budget
 from loaderscope.diagnosis.evidence import PROVING_MOVES, Loader, MovedFile
 from loaderscope.linux import memory_maps, open_files, shared_memory
+from loaderscope.store import secrets
 
 _MOST_FILES = 32
 _MOST_LOOKS = 240
@@ -48,7 +49,8 @@ class Offsets:
                 self._offsets[descriptor] = place.offset
                 if moved and fetched != self._fetched and self._still_shared(workers[0].pid, descriptor, path):
                     is_writable = place.flags & os.O_ACCMODE != os.O_RDONLY
-                    file = loader.moved_files.setdefault(descriptor, MovedFile(descriptor, path, is_writable))
+                    first_seen = MovedFile(descriptor, secrets.mask_data_path(path), is_writable)
+                    file = loader.moved_files.setdefault(descriptor, first_seen)
                     file.moves += 1
                     if file.by_workers < PROVING_MOVES:
                         unproven.append(file)

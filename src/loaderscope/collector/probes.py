@@ -14,6 +14,7 @@ from loaderscope.model import actions, probes
 from loaderscope.model.actions import Failure, Reply, Request
 from loaderscope.model.records import GAP
 from loaderscope.model.words import MIB
+from loaderscope.store import secrets
 
 Found = TypeVar("Found")
 _Key = tuple[str, int]
@@ -104,6 +105,10 @@ class Probes:
 
     def _files(self, process: Tracked) -> Result[probes.OpenFiles] | None:
         found = inspections.files_of(process.pid)
+        found = probes.OpenFiles(
+            files=[file._replace(path=secrets.mask_data_path(file.path)) for file in found.files],
+            kinds=[(secrets.mask_data_path(kind), count) for kind, count in found.kinds],
+        )
         # Between two files a stream has none open, which says less than the look before.
         if not found.files and process.results.files:
             found = found._replace(files=process.results.files.found.files)

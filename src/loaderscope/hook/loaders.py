@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from loaderscope.adapters import pytorch
 from loaderscope.census import inspection, origins
 from loaderscope.model.spool import LoaderSettings
+from loaderscope.store import secrets
 
 if TYPE_CHECKING:
     from loaderscope.adapters.pytorch import Loader, LoaderIterator
@@ -99,8 +100,8 @@ def describe(loader: Loader, iterator: LoaderIterator, known: Known) -> LoaderSe
     workers = int(loader.num_workers)
     rank = pytorch.distributed_rank(iterator)
     return LoaderSettings(
-        dataset=type(loader.dataset).__name__,
-        type=type(loader).__name__,
+        dataset=secrets.class_name(type(loader.dataset)),
+        type=secrets.class_name(type(loader)),
         created_at=known.site,
         framework=known.framework,
         iterable=inspection.is_a(loader.dataset, "torch.utils.data", "IterableDataset"),

@@ -31,6 +31,7 @@ _ONE_NUMBER = r"[-+]?(?:\d{1,9}(?:_\d{3}){0,3}(?:\.\d{0,9})?|\.\d{1,9})(?:e[-+]?
 _NUMBERS = re.compile(rf"[\[(]?{_ONE_NUMBER}(?:[,:x] ?{_ONE_NUMBER}){{0,15}}[\])]?", re.IGNORECASE | re.ASCII)
 # As people write them, such as `resnet50`, `batchSize` or `fp16o2`. A generated key mixes its characters more.
 _WORD = re.compile(r"(?:[A-Z]?[a-z]{1,20}(?:[A-Z][a-z]{2,20}){0,3}|[A-Z]{1,12})?(?:\d{1,4}(?:[a-z]{1,5}\d?)?)?")
+_FILE_NAME = re.compile(r"[\w .,+=()\[\]~-]{0,120}")
 _ASSIGNMENT = re.compile(r"(--?|\+{0,2}|~)([A-Za-z][\w./-]*)=([^=].*)", re.DOTALL)
 _SECRET_NAME = re.compile(r"(?:token|secret|pass(?:w(?:or)?d|phrase|code)?|pwd?|\bpin|otp|auth|credentials?|key)$")
 
@@ -64,6 +65,16 @@ def looks_like_path(text: str) -> bool:
     is_marked = text.startswith(("/", "./", "../", "~/")) or text.endswith(_FILES)
     parts = filter(None, text.removeprefix("~").split("/"))
     return is_marked and "//" not in text and len(text) <= _LONGEST_PATH and all(map(is_name, parts))
+
+
+def class_name(kind: type) -> str:
+    """One that was made at run time may be named after anything, such as a URL."""
+    return kind.__name__ if kind.__name__.isidentifier() else MASK
+
+
+def mask_data_path(path: str) -> str:
+    """A download is often named after its URL, with the login or the signature."""
+    return "/".join(part if _FILE_NAME.fullmatch(part) else MASK for part in path.split("/"))
 
 
 def allowed_environment(environment: Mapping[str, str]) -> dict[str, str]:

@@ -33,7 +33,7 @@ from loaderscope.model.trial_wire import (
     Progress,
     StartReading,
 )
-from loaderscope.store import spool
+from loaderscope.store import secrets, spool
 from loaderscope.trials import work_folder
 from loaderscope.trials.child import digests, seeding
 from loaderscope.trials.child.isolation import HookSwitch
@@ -90,7 +90,7 @@ def _prepare(
         fixes=reports,
         snippet=snippet,
         doubt=doubt,
-        dataset=type(loader.dataset).__name__,
+        dataset=secrets.class_name(type(loader.dataset)),
         workers=int(loader.num_workers),
         forks=Target(loader.dataset, loader).start_method == "fork",
         iterable=not pytorch.is_map_style(loader),
@@ -193,7 +193,7 @@ class _Reader:
         for descriptor, (path, offset) in self._files.items():
             with contextlib.suppress(OSError):
                 if os.lseek(descriptor, 0, os.SEEK_CUR) != offset:
-                    self._moved.add(path)
+                    self._moved.add(secrets.mask_data_path(path))
 
     def _report(self) -> None:
         self._link.send(Progress(batches=self._unsent, epochs=self._epochs, moved=sorted(self._moved)))
