@@ -54,6 +54,11 @@ if __name__ == "__main__":
         ({"declared": "global SCALE", "loop": "SCALE = epoch"}, "SCALE SCALE"),
         ({"loop": "OPTIONS.update(flip=True)"}, "OPTIONS OPTIONS"),
         ({"guarded": "SCALE = 2"}, "SCALE SCALE"),
+        ({"loop": "setattr(dataset, 'size', epoch)"}, "dataset.size None"),
+        ({"loop": "globals()['SCALE'] = epoch"}, "SCALE SCALE"),
+        ({"method": "def late(self): return getattr(self, 'epoch', 0)", "loop": "dataset.epoch = 1"}, "epoch None"),
+        ({"method": "def __new__(cls, labels): OPTIONS['flip'] = True; return super().__new__(cls)"}, "None OPTIONS"),
+        ({"method": "def mix(self): shuffle([])", "declared": "global shuffle; shuffle = main"}, "shuffle shuffle"),
     ],
 )
 def test_what_a_job_may_change(parts, expected, tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import itertools
 import linecache
 import sys
 import types
@@ -10,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from loaderscope.census import bytecode, inspection
 from loaderscope.census.walker import Place, walk
+from loaderscope.store import secrets
 
 _BUILDING = ("__init__", "__post_init__", "__new__", "__setstate__")
 _CODE_TYPES = (
@@ -24,6 +26,8 @@ _CODE_TYPES = (
 _NAME_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
 _NAME_STORES = ("STORE_GLOBAL", "STORE_NAME")
 _ATTRIBUTE_USES = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR")
+_BY_STRING = frozenset({"getattr", "hasattr", "setattr", "globals", "vars", "__dict__", "environ", "getenv"})
+_FILLING = ("add", "append", "extend", "insert", "setdefault", "update")
 _DTYPE_TESTS = {"dtypes", "select_dtypes", "is_object_dtype", "is_string_dtype"}
 _MOST_SEARCHED = 20_000
 
@@ -86,8 +90,11 @@ def changeable(roots: Mapping[str, object], *, only_globals: bool = False) -> st
     """
     places = list(walk(roots, most=_MOST_SEARCHED))
     script = _Script(places)
-    may_change = script.may_set_global if only_globals else script.may_change
-    return next((place.path for place in places if may_change(place)), None)
+    if only_globals:
+        filled = _filled_names(_script_codes())
+        changed = (place for place in places if script.may_set_global(place) or _is_filled(place, filled))
+        return next((place.path for place in changed), None)
+    return next((place.path for place in places if script.may_change(place)), script.set_by_name)
 
 
 class _Script:
@@ -98,12 +105,20 @@ class _Script:
         held = {id(place.value) for place in places if _is_mutable_data(place.value)}
         variables = [(name, id(value)) for name, value in _script_variables() if id(value) in held]
         names = {place.key for place in places if type(place.key) is str} | {name for name, _ in variables}
-        script = [code for code in _script_codes() if not names.isdisjoint(_names_in(code))]
+        looked_up = _names_as_strings(loading_codes(places))
+        names |= looked_up
+        running = [code for code in _script_codes() if code.co_name not in _BUILDING]
+        script = [code for code in running if not names.isdisjoint(_names_in(code))]
         outside = set(script).difference(loading)
         steps = [step for code in outside for step in _uses(code)]
         own = [step for code in loading if code.co_name not in _BUILDING for step in _uses(code)]
         steps += [step for step in own if not step.opname.startswith("LOAD")]
         self._attributes = {step.argval for step in steps if step.opname in _ATTRIBUTE_USES}
+        spelled = _names_as_strings(outside)
+        self._attributes |= spelled
+        stored = {step.argval for step in steps if step.opname == "STORE_ATTR"}
+        self.set_by_name = min(filter(secrets.is_name, looked_up & (stored | spelled)), default=None)
+        """What loading looks up by a string, and so may not exist yet."""
         self._loaded = {step.argval for step in steps if step.opname in _NAME_LOADS}
         self._rebound = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
         self._rebound |= {name for code in script for name in _set_conditionally(code)}
@@ -112,7 +127,7 @@ class _Script:
 
     def may_set_global(self, place: Place) -> bool:
         if issubclass(type(place.value), _CODE_TYPES):
-            return False
+            return place.link == "global" and place.key in self._rebound and type(place.value) is types.FunctionType
         if place.link != "global":
             return issubclass(type(place.parent), type) and place.key in self._attributes
         is_touched = place.key in self._loaded and (_is_mutable_data(place.value) or _is_users(place.value))
@@ -130,7 +145,39 @@ class _Script:
 
 
 def _names_in(code: types.CodeType) -> tuple[str, ...]:
-    return code.co_names + code.co_varnames + code.co_cellvars + code.co_freevars
+    return (*code.co_names, *code.co_varnames, *code.co_cellvars, *code.co_freevars, *_names_as_strings([code]))
+
+
+def _names_as_strings(codes: Iterable[types.CodeType]) -> set[str]:
+    """Such as in `setattr(dataset, "epoch", 1)`. They follow the function's name within a few instructions."""
+    found = set()
+    for code in (code for code in codes if not _BY_STRING.isdisjoint(code.co_names)):
+        steps = list(dis.get_instructions(code))
+        for position, step in enumerate(steps):
+            if step.opname in _NAME_LOADS + _ATTRIBUTE_USES and step.argval in _BY_STRING:
+                following = steps[position + 1 : position + 6]
+                found.update([each.argval for each in following if _is_name_constant(each)][:1])
+    return found
+
+
+def _is_name_constant(step: dis.Instruction) -> bool:
+    return step.opname == "LOAD_CONST" and type(step.argval) is str and not step.argval.startswith("__")
+
+
+def _filled_names(codes: set[types.CodeType]) -> set[str]:
+    """What any code writes to, even a constructor, which a spawned worker does not run either."""
+    adding = (use for use in bytecode.uses(codes) if use.how == "store" or use.detail in _FILLING)
+    filled = {use.name for use in adding if not use.is_local}
+    for code in (code for code in codes if code.co_name != "<module>"):
+        for owner, step in itertools.pairwise(dis.get_instructions(code)):
+            if step.opname == "STORE_GLOBAL" or (step.opname == "STORE_ATTR" and "self" not in owner.argrepr):
+                filled.add(step.argval)
+    return filled
+
+
+def _is_filled(place: Place, filled: set[str]) -> bool:
+    is_imported_again = place.link == "global" or issubclass(type(place.parent), type)
+    return is_imported_again and place.key in filled and not issubclass(type(place.value), _CODE_TYPES)
 
 
 def _only_builds(use: bytecode.Use) -> bool:
@@ -192,10 +239,10 @@ def _script_variables() -> Iterator[tuple[str, object]]:
 
 
 def _script_codes() -> set[types.CodeType]:
-    """What is running, and what the user's modules define, but for the code that builds objects."""
+    """What is running, and what the user's modules define."""
     defined = [value for _, value in _user_globals()]
     classes = [value for value in defined if issubclass(type(value), type) and _is_users(value)]
     defined += [member for cls in classes for member in vars(cls).values()]
     found = codes(Place("", value, None, "root", None) for value in defined)
     found += [code for frame in _user_frames() for code in _with_nested(frame.f_code)]
-    return {code for code in found if code.co_name not in _BUILDING}
+    return set(found)
