@@ -139,7 +139,7 @@ def from_its_own_attribute(_dataset, _index):
     [
         (lambda _dataset, _index: cached_generator().random(), False),
         (lambda _dataset, index: cached_noise(index % 2), False),
-        (lambda _dataset, index: cached_square(index % 2), True),
+        (lambda _dataset, index: cached_square(index % 2) + random.random(), True),
         (from_a_thread_local, True),
         (from_its_own_attribute, True),
         (lambda dataset, _index: next(dataset.cycle), sys.version_info < (3, 14)),  # later, a cycle does not pickle

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import collections
+import inspect
 import numbers
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from loaderscope.census import bytecode, inspection, usage
-from loaderscope.census.walker import Place
+from loaderscope.census.walker import Place, walk
 
 _ADDING = ("append", "appendleft", "extend", "add", "update", "insert")
 _READING = ("read", "readinto", "readline", "next", "load")
+_DRAWING = re.compile("rand|bernoulli|dropout|multinomial|normal|poisson|uniform", re.IGNORECASE)
 _LOOKING_UP = ("get", "setdefault")
 
 
@@ -57,13 +59,27 @@ class Forgetting:
         if base is not dict or not all(map(_looks_up, reads)):
             return False
         counts = any(isinstance(entry[-1], numbers.Number) for entry in inspection.sample(value, 8))
-        return self.fills_alike(added, may_count=counts)
+        return self._is_never_asked_again(added) or not (counts or self._has_drawn)
 
-    def fills_alike(self, added: int, *, may_count: bool = False) -> bool:
-        """Whether a cache that has gained this many entries would give the same if it began empty."""
-        if added >= self._history.samples and not self._history.may_repeat:
-            return True  # each sample has its own entry, which nothing will ask for again
-        return not may_count and not self._has_drawn
+    def can_call_again(self, function: Callable[..., object], calls: int) -> bool:
+        """Whether a cached function that has run this often would give the same results again."""
+        return self._is_never_asked_again(calls) or not (self._has_drawn and _may_draw(function))
+
+    def _is_never_asked_again(self, entries: int) -> bool:
+        return entries >= self._history.samples and not self._history.may_repeat
+
+
+def _may_draw(function: Callable[..., object]) -> bool:
+    """A method may reach a transform through `self`, and what a callable object does cannot be read."""
+    places = list(walk({"function": function}, most=2000))
+    codes = usage.codes(places) + usage.codes(walk({"function": inspect.unwrap(function)}, most=1))
+    calls_an_object = any(callable(place.value) and not _is_function_or_class(place.value) for place in places)
+    is_method = any("self" in code.co_varnames for code in codes)
+    return calls_an_object or is_method or any(map(_DRAWING.search, usage.words_in(codes)))
+
+
+def _is_function_or_class(value: object) -> bool:
+    return inspect.isroutine(value) or inspect.isclass(value)
 
 
 def _name(path: str) -> str:

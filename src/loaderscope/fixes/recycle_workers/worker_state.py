@@ -146,7 +146,7 @@ class State:
             raise CannotCarry(path)
         if _cache_misses(value) > theirs.length:
             is_running = any(map(_is_running, _cached_results(value)))
-            if is_running or not self._forgetting.fills_alike(_cache_misses(value) - theirs.length):
+            if is_running or not self._forgetting.can_call_again(value, _cache_misses(value) - theirs.length):
                 raise CannotCarry(path)
         added = (inspection.length(value) or 0) - theirs.length
         if added > 0 and self._can_forget(path, value, added):
