@@ -141,7 +141,9 @@ def test_the_cap_stops_a_leak_and_not_its_fix(trials):
     assert column(trials["leaks"], "verdict") == [None, "better"]
 
 
-@pytest.mark.parametrize(("name", "said"), [("exits", "SystemExit: 4"), ("crashes", "Aborted"), ("empty", "no batch")])
+@pytest.mark.parametrize(
+    ("name", "said"), [("exits", "SystemExit: 4"), ("crashes", "Aborted"), ("empty", "no batch. A pipe")]
+)
 def test_other_ways_to_fail(trials, name, said):
     baseline = trials[name]["variants"][0]
     assert baseline["status"] == "failed" and said in baseline["error"]

@@ -148,7 +148,8 @@ class _Pass:
         if self._capturing is not None and (problem := self._capturing.finish(self._trial.tick)):
             notes.append(f"A flamegraph is missing. {problem}")
         if not self._result.batches:
-            raise _Stop("failed", self._explained("The loader gave no batch."))
+            advice = f" {refusals.READS_NOTHING}" if self._trial.state.route == "snapshot" else ""
+            raise _Stop("failed", self._explained(f"The loader gave no batch.{advice}"))
         if self._tried_network and refusals.TRIED_NETWORK not in notes:
             notes.append(refusals.TRIED_NETWORK)
         raise _Stop("ok")

@@ -10,6 +10,7 @@ NEEDS_NETWORK = (
     "Allow that with --network, network=True or the page's Allow network."
 )
 TRIED_NETWORK = "The loader tried to reach the network, which was cut off, and went on. --network allows it."
+READS_NOTHING = "A pipe that the job opened is empty in a snapshot. If it reads one, use `loaderscope try -- COMMAND`."
 _USES_CONNECTION = (
     "It uses a connection, queue or pipe that the job opened, which a trial may not take from. "
     "Open it in each worker, or use `loaderscope try -- COMMAND`."
