@@ -161,3 +161,15 @@ def test_a_digest_tells_samples_apart_and_leaves_tensors_resizable():
     assert digest({"x": tensor.clone()}) == digest({"x": tensor})
     assert tensor.resize_(100).numel() == 100
     assert digest(threading.Lock()) is None
+
+
+def test_a_bounded_cache_is_sized_rightly_at_every_length():
+    @functools.lru_cache(maxsize=1000)
+    def decode(index):
+        return np.empty(12_500)
+
+    for index in range(700):
+        decode(index)
+        if index >= 100:
+            (found,) = take_census({"decode": decode}, seconds=30, entries=12, most=1500, growth=True).holders[:1]
+            assert found.bytes == pytest.approx((index + 1) * 100_000, rel=0.4), index

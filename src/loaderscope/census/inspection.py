@@ -84,18 +84,22 @@ def length(value: object) -> int | None:
     return int(plain_array(value).size) if is_object_array(value) else None
 
 
+def _out_of_step(least: int) -> int:
+    """A stride that meets every kind of item where they come in twos or threes, as those of an `lru_cache` do."""
+    return next(stride for stride in itertools.count(least) if stride % 2 and stride % 3)
+
+
 def sample(value: Any, most: int) -> list[tuple[object, ...]]:
     """Up to `most` spread-out entries of a container: `(item,)`, or `(key, item)` for a dict."""
     total = length(value) or 0
     base = container_type(value)
-    # An odd stride does not fall in step with items that alternate.
-    positions = range(0, total, total // most | 1 if total > most else 1)[: most + most // 2]
+    positions = range(0, total, _out_of_step(total // most))[: most + most // 2]
     if base in (list, tuple):
         return [(base.__getitem__(value, position),) for position in positions]
     if base is None:
         flat = plain_array(value).flat
         return [(flat[position],) for position in positions]
-    stride = max(1, min(total // most, _UNORDERED_STRIDE))
+    stride = _out_of_step(min(total // most, _UNORDERED_STRIDE))
     entries = dict.items(value) if base is dict else None
     forward = iter(entries) if entries is not None else base.__iter__(value)
     if total <= most * stride or base in (set, frozenset):
