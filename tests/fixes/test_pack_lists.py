@@ -208,6 +208,7 @@ def test_object_columns_read_as_before():
         lambda table: "root/" + table.path.dropna() + ".bak",
         lambda table: table.path.shift(2),
         lambda table: table.path.ffill(),
+        lambda table: table.path.repeat(2),
         lambda table: table.tags.head(3).cumsum(),
         lambda table: table.path.dropna().groupby(lambda row: row % 2).max(),
     ],
@@ -221,6 +222,15 @@ def test_pandas_derives_from_a_packed_column_what_it_did(derive):
     dataset = Holder(table=build())
     assert pack(dataset).left == ()
     assert repr(list(derive(dataset.table).items())) == repr(list(derive(build()).items()))
+
+
+def test_a_packed_column_is_selected_as_one_of_objects():
+    dataset = Holder(table=pd.DataFrame({"path": pd.Series([None, *paths()], dtype=object), "n": 1}))
+    assert pack(dataset).left == ()
+    assert dataset.table.path.dtype.name == "packed"
+    assert list(dataset.table.select_dtypes("object")) == ["path"]
+    assert list(dataset.table.select_dtypes(exclude="object")) == ["n"]
+    assert dataset.table.path.str.len()[1] == len(paths()[0])
 
 
 def is_list(value):

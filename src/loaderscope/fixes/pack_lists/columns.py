@@ -17,7 +17,9 @@ _OPERATORS = ("eq", "ne", "lt", "le", "gt", "ge", "add", "radd", "sub", "rsub", 
 
 class PackedDtype(ExtensionDtype):
     name = "packed"  # type: ignore[assignment,unused-ignore]
-    type = str  # type: ignore[assignment,unused-ignore]
+    type = numpy.object_  # type: ignore[assignment,unused-ignore]
+    """`select_dtypes` goes by this."""
+    base = "string"
     """pandas offers `.str` by this."""
 
     def _get_common_dtype(self, dtypes: Any) -> Any:
@@ -103,6 +105,9 @@ class PackedColumn(ExtensionArray, Wrapper):
 
     def _accumulate(self, name: str, *, skipna: bool = True, **options: object) -> Any:
         return _derived(getattr(self._ordinary(), name)(skipna=skipna, **options))
+
+    def repeat(self, repeats: Any, axis: Any = None) -> Any:
+        return _derived(self._ordinary().repeat(repeats))
 
     def isna(self) -> Any:
         return pandas.isna(numpy.array(self))
