@@ -204,7 +204,11 @@ def test_a_script_gets_a_link_on_standard_error_and_a_browser(tmp_path):
 def test_displays_keep_names_as_text(kernel, runs):
     hostile = "<img src=x onerror=alert(1)>"
     outputs = kernel.succeeds(f"""
-        with loaderscope.watch('{runs}/<script>') as run:
+        from unittest import mock
+
+        # The hook masks such a name, but a run from elsewhere may hold one.
+        unmasked = mock.patch("loaderscope.store.secrets.class_name", lambda kind: kind.__name__)
+        with unmasked, loaderscope.watch('{runs}/<script>') as run:
             run.show()
             train(type({hostile!r}, (list,), {{}})(range(100)), 3)
         run
