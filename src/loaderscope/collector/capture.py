@@ -83,9 +83,9 @@ class Capturing:
         sample = CaptureSample(
             seconds=started - self.began, anonymous=counters.anonymous, cache=words.known(counters.cache)
         )
-        if mappings:
-            sample.private = sum(min(each.private_dirty, each.anonymous) for each in mappings)
-            sample.anonymous = sum(each.anonymous for each in mappings)
+        if whole := memory_maps.summed(mappings):
+            sample.private = whole.private
+            sample.anonymous = whole.anonymous
         if self.vitals:
             sample.malloc_used = self.vitals.malloc_used
             sample.malloc_free = self.vitals.malloc_free

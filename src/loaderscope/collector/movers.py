@@ -21,22 +21,17 @@ _BUSY_PAUSE = 0.0001
 _BUSY_SECONDS = 0.01
 
 
-class _Calls(NamedTuple):
-    reads: int
-    writes: int
-
-
 class _Glance(NamedTuple):
     """The offsets, between two counts of the trainer's calls."""
 
-    before: _Calls
+    before: procfs.Traffic
     offsets: list[int | None]
-    after: _Calls
+    after: procfs.Traffic
     worker_reads: int
 
 
 def can_tell(trainer: int) -> bool:
-    return _calls(trainer).reads > 0
+    return procfs.traffic(trainer).read_calls > 0
 
 
 class CloseLook(threading.Thread):
@@ -67,7 +62,7 @@ class CloseLook(threading.Thread):
             now = self._glance()
             if now.worker_reads < last.worker_reads or None in now.offsets + last.offsets:
                 return  # a worker has ended, or a file was closed
-            if now.after.reads != last.after.reads:
+            if now.after.read_calls != last.after.read_calls:
                 busy_at = time.monotonic()
             for file, old, new in zip(self._files, last.offsets, now.offsets, strict=True):
                 self._count(file, last, now, has_moved=old != new)
@@ -77,14 +72,14 @@ class CloseLook(threading.Thread):
         return all(file.by_workers >= PROVING_MOVES for file in self._files)
 
     def _count(self, file: MovedFile, last: _Glance, now: _Glance, *, has_moved: bool) -> None:
-        trainer_wrote = file.is_writable and now.after.writes != last.before.writes
+        trainer_wrote = file.is_writable and now.after.write_calls != last.before.write_calls
         workers_read = now.worker_reads != last.worker_reads
         was_in_doubt = file.descriptor in self._in_doubt
         if not has_moved:
-            if was_in_doubt and now.before.reads != last.before.reads:
+            if was_in_doubt and now.before.read_calls != last.before.read_calls:
                 self._in_doubt.remove(file.descriptor)
                 file.by_workers += 1
-        elif trainer_wrote or now.after.reads != last.before.reads:
+        elif trainer_wrote or now.after.read_calls != last.before.read_calls:
             self._in_doubt.discard(file.descriptor)
             file.by_trainer += not workers_read
         elif workers_read:
@@ -92,13 +87,10 @@ class CloseLook(threading.Thread):
             file.by_workers += was_in_doubt
 
     def _glance(self) -> _Glance:
-        before = _calls(self._trainer)
+        before = procfs.traffic(self._trainer)
         places = [open_files.position(self._trainer, file.descriptor) for file in self._files]
         offsets = [place[0] if place else None for place in places]
-        after = _calls(self._trainer)
-        return _Glance(before, offsets, after, worker_reads=sum(_calls(pid).reads for pid in self._workers))
-
-
-def _calls(pid: int) -> _Calls:
-    traffic = procfs.traffic(pid)
-    return _Calls(reads=traffic.read_calls, writes=traffic.write_calls)
+        after = procfs.traffic(self._trainer)
+        return _Glance(
+            before, offsets, after, worker_reads=sum(procfs.traffic(pid).read_calls for pid in self._workers)
+        )

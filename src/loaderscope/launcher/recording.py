@@ -71,13 +71,12 @@ class Recording:
         deadline = time.monotonic() + patience
         while not spools.send(self.spool, Finish(code)) and self._is_collecting(deadline):
             time.sleep(0.005)
-        while self._is_collecting(deadline) and not os.path.exists(os.path.join(self.spool, "lingering")):
-            time.sleep(0.005)
+        self._await_last_write(deadline)
         self.release()
         ended = not spools.is_owned(self.spool)
         if ended or self._keeper is None:
             shutil.rmtree(self.spool, ignore_errors=True)
-        if code is not None and not os.path.exists(os.path.join(self.spool, "lingering")):
+        if code is not None and not self._is_lingering():
             with contextlib.suppress(OSError):
                 self._record_exit(code)
         if ended and self._keeper is not None:
@@ -89,8 +88,14 @@ class Recording:
         """The watched script is about to exit. Wait until the run is complete but for the exit code."""
         deadline = time.monotonic() + patience
         if spools.send(self.spool, Finish(code=None, leaving=status)):
-            while self._is_collecting(deadline) and not os.path.exists(os.path.join(self.spool, "lingering")):
-                time.sleep(0.005)
+            self._await_last_write(deadline)
+
+    def _await_last_write(self, deadline: float) -> None:
+        while self._is_collecting(deadline) and not self._is_lingering():
+            time.sleep(0.005)
+
+    def _is_lingering(self) -> bool:
+        return os.path.exists(os.path.join(self.spool, "lingering"))
 
     def _is_collecting(self, deadline: float) -> bool:
         return self._keeper is not None and spools.is_owned(self.spool) and time.monotonic() < deadline

@@ -92,19 +92,19 @@ def private_dirty(pid: int) -> int | None:
 def detail(pid: int) -> Detail | None:
     rollup = _rollup(pid)
     if b"Pss_Anon" not in rollup:  # before Linux 5.3
-        return _summed(mappings(pid))
+        return summed(mappings(pid))
     anonymous = procfs.size_in(rollup, b"Anonymous")
     pss_anonymous = procfs.size_in(rollup, b"Pss_Anon")
     dirty = procfs.size_in(rollup, b"Private_Dirty")
     private = min(dirty, pss_anonymous)
     # Dirty pages of files and shared memory count as Private_Dirty too, while only one process maps them.
     distortion = dirty + procfs.size_in(rollup, b"Shared_Dirty") - anonymous
-    if distortion > max(2**21, private / 50) and (summed := _summed(mappings(pid))):
-        private = summed.private
+    if distortion > max(2**21, private / 50) and (whole := summed(mappings(pid))):
+        private = whole.private
     return Detail(anonymous, private=private, pss=procfs.size_in(rollup, b"Pss"), pss_anonymous=pss_anonymous)
 
 
-def _summed(found: list[Mapping]) -> Detail | None:
+def summed(found: list[Mapping]) -> Detail | None:
     if not found:
         return None
     return Detail(
